@@ -130,7 +130,7 @@ impl Row {
             policy: node.policy().map(|policy| policy.name.clone()),
             mode: node.policy().map(|policy| policy.mode),
             gpus: record.gpus,
-            free_gpus: (record.gpus - usage.gpus).max(0),
+            free_gpus: record.free_gpus(&usage),
             stranded_gpus: room.as_ref().map_or(0, stranded_gpus),
             stranded_by: stranded_by.collect(),
             cpu_millicores: shares(Resource::Cpu),

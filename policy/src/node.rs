@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 use crate::labels::Labels;
 use crate::objects::{NodeObject, ResourceList, Taint};
 use crate::resources::NamedAmounts;
+use crate::usage::Usage;
 use crate::{GpuResources, Resources, names};
 
 /// Room that was freed for a GPU pod that cannot preempt. Stored in the [`names::HOLDS`] annotation.
@@ -84,5 +85,10 @@ impl NodeRecord {
                 .unwrap_or_default(),
             gpus_idle_since: annotation(names::GPUS_IDLE_SINCE).and_then(|time| time.parse().ok()),
         }
+    }
+
+    /// Healthy GPUs that the pods in `usage` have not requested.
+    pub fn free_gpus(&self, usage: &Usage) -> i64 {
+        (self.gpus - usage.gpus).max(0)
     }
 }

@@ -21,7 +21,42 @@ pub struct Placement {
     pub refused: Vec<(usize, Reason)>,
 }
 
-/// `offered` are nodes where the pod fits, `None` for one that the ledger does not know.
+/// The same choice as [`filter`], found sooner. Refusals are given only if no node passes.
+pub fn shortlist(
+    ledger: &Ledger,
+    pod: &PodRecord,
+    offered: &[Option<Slot>],
+    now: Timestamp,
+) -> Placement {
+    let rank_decides = !pod.has_preferences() && ledger.booking(&pod.uid).is_none();
+    match rank_decides.then(|| best_to_pass_outright(ledger, pod, offered, now)).flatten() {
+        Some(best) => Placement { best: Some(best), passed: vec![best], refused: Vec::new() },
+        None => filter(ledger, pod, offered, now),
+    }
+}
+
+/// Ranking a node costs a fraction of judging it, so only one that would lead is judged.
+fn best_to_pass_outright(
+    ledger: &Ledger,
+    pod: &PodRecord,
+    offered: &[Option<Slot>],
+    now: Timestamp,
+) -> Option<usize> {
+    let applicant = Applicant::new(ledger, pod, now);
+    let mut best: Option<(Rank, usize)> = None;
+    for (position, slot) in offered.iter().enumerate() {
+        let Some(slot) = *slot else { continue };
+        let Some(rank) = ranking::rank_at(ledger, pod, slot) else { continue };
+        let passes = |node| applicant.judge(node) == Ok(Pass::Outright);
+        if best.is_none_or(|(best, _)| rank < best) && ledger.node_at(slot).is_some_and(passes) {
+            best = Some((rank, position));
+        }
+    }
+    best.map(|(_, position)| position)
+}
+
+/// Judges every node. `offered` are those where the pod fits, `None` for one that the ledger does
+/// not know.
 pub fn filter(
     ledger: &Ledger,
     pod: &PodRecord,
@@ -29,13 +64,13 @@ pub fn filter(
     now: Timestamp,
 ) -> Placement {
     let applicant = Applicant::new(ledger, pod, now);
-    let keep_all = pod.constraints.as_ref().is_some_and(|own| own.has_preferences);
+    let keep_all = pod.has_preferences();
     let booked = ledger.booking(&pod.uid).and_then(|booking| ledger.slot(&booking.node));
     let (mut passed, mut refused) = (Vec::new(), Vec::new());
     let mut best: Option<(Pass, Rank, usize)> = None;
     for (position, slot) in offered.iter().enumerate() {
-        let node = slot.and_then(|slot| ledger.node_at(slot));
-        let Some((node, record)) = node.and_then(|node| Some((node, node.record()?))) else {
+        let known = |slot| ledger.node_at(slot).zip(ranking::rank_at(ledger, pod, slot));
+        let Some((node, rank)) = slot.and_then(known) else {
             refused.push((position, Reason::UnknownNode));
             continue;
         };
@@ -46,7 +81,7 @@ pub fn filter(
                 return Placement { best: Some(position), passed: vec![position], refused };
             }
             Ok(pass) => {
-                let candidate = (pass, ranking::rank(pod, record, node), position);
+                let candidate = (pass, rank, position);
                 if best.is_none_or(|best| candidate < best) {
                     best = Some(candidate);
                 }
@@ -76,11 +111,8 @@ pub fn filter(
 
 /// A score for each offered node: 10 for the best alone, then 9 down to 0 in the order of the ranking.
 pub fn scores(ledger: &Ledger, pod: &PodRecord, offered: &[Option<Slot>]) -> Vec<i64> {
-    let rank = |slot: &Option<Slot>| {
-        let node = ledger.node_at((*slot)?)?;
-        Some(ranking::rank(pod, node.record()?, node))
-    };
-    let ranks: Vec<_> = offered.iter().map(rank).collect();
+    let ranks: Vec<_> =
+        offered.iter().map(|slot| ranking::rank_at(ledger, pod, (*slot)?)).collect();
     let mut distinct: Vec<Rank> = ranks.iter().flatten().copied().collect();
     distinct.sort_unstable();
     distinct.dedup();

@@ -122,6 +122,7 @@ impl PodRecord {
 
     /// What the rule counts for this pod: its request, but a GPU pod that requests none of a resource
     /// is charged its GPUs' reserve, and backfill is charged its memory limit.
+    #[inline]
     pub fn charge(&self, reserve_per_gpu: Resources) -> Resources {
         match self.kind {
             PodKind::Gpu => Resources::from_fn(|resource| match self.request[resource] {
@@ -134,6 +135,10 @@ impl PodRecord {
             },
             PodKind::Other => self.request,
         }
+    }
+
+    pub(crate) fn has_preferences(&self) -> bool {
+        self.constraints.as_ref().is_some_and(|own| own.has_preferences)
     }
 
     /// The work that evicting it would lose, in millicore-seconds.

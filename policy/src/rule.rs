@@ -28,7 +28,7 @@ pub struct Room<'a> {
 
 impl Room<'_> {
     pub fn free_gpus(&self) -> i64 {
-        (self.node.gpus - self.usage.gpus).max(0)
+        self.node.free_gpus(&self.usage)
     }
 
     /// What is kept for the free GPUs.

@@ -30,7 +30,7 @@ pub fn decide(
     });
     let feasible = nodes.clone().filter(|(_, record, node)| fits(pod, record, &node.usage()));
     let offered: Vec<_> = feasible.map(|(slot, ..)| Some(slot)).collect();
-    if let Some(best) = placement::filter(ledger, pod, &offered, now).best {
+    if let Some(best) = placement::shortlist(ledger, pod, &offered, now).best {
         return Some(Decision { node: offered[best]?, victims: Vec::new() });
     }
     if pod.kind == PodKind::Evictable {

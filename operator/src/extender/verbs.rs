@@ -35,7 +35,7 @@ pub fn filter(cx: &Context, request: NodesRequest) -> Result<Response, Fault> {
     let name = |position: usize| &*request.node_names[position].0;
     let mut view = cx.view();
     let offered = request.slots(&view.ledger);
-    let placement = placement::filter(&view.ledger, &pod, &offered, now);
+    let placement = placement::shortlist(&view.ledger, &pod, &offered, now);
     view.ledger.expect(&pod, placement.best.map(name), now);
     if placement.best.is_some() {
         view.waiting.forget(&pod.uid);

@@ -53,7 +53,7 @@ impl NodeFigures {
             name: record.name.to_string(),
             policy: node.policy().map(|policy| policy.name.clone()).unwrap_or_default(),
             gpus: record.gpus,
-            free_gpus: (record.gpus - usage.gpus).max(0),
+            free_gpus: record.free_gpus(&usage),
             stranded_gpus: room.as_ref().map_or(0, stranding::stranded_gpus),
             allocatable: record.allocatable,
             charged,

@@ -8,6 +8,7 @@ use std::sync::Arc;
 
 use foldhash::{HashMap, HashSet};
 use jiff::Timestamp;
+use smallvec::SmallVec;
 
 use claims::Claim;
 pub use claims::{BindError, Booking};
@@ -15,10 +16,14 @@ pub use node_state::NodeState;
 use node_state::Tie;
 
 use crate::labels::Labels;
+use crate::ranking::Slack;
 use crate::{NodeRecord, PodRecord, Policy};
 
 /// A node's place in the ledger. It is used again after the node and its pods have gone.
 pub type Slot = usize;
+
+/// A filter call looks up thousands of names, and a pointer to each would be a cache miss.
+type InlineName = SmallVec<[u8; 64]>;
 
 #[derive(Clone, Debug)]
 struct Entry {
@@ -48,7 +53,9 @@ pub struct Ledger {
     policies: BTreeMap<String, Arc<Policy>>,
     namespaces: HashMap<Box<str>, Labels>,
     nodes: Vec<NodeState>,
-    slots: HashMap<Arc<str>, Slot>,
+    /// By slot. Thousands of these stay in the processor's cache, where as many nodes would not.
+    slacks: Vec<Option<Slack>>,
+    slots: HashMap<InlineName, Slot>,
     spare_slots: Vec<Slot>,
     changed: Vec<Slot>,
     /// How many taints have each key.
@@ -72,12 +79,17 @@ impl Ledger {
         self.namespaces.iter().map(|(name, labels)| (&**name, labels))
     }
 
+    #[inline]
     pub fn slot(&self, name: &str) -> Option<Slot> {
-        self.slots.get(name).copied()
+        self.slots.get(name.as_bytes()).copied()
     }
 
     pub fn node_at(&self, slot: Slot) -> Option<&NodeState> {
         self.nodes.get(slot).filter(|node| node.record.is_some())
+    }
+
+    pub(crate) fn slack(&self, slot: Slot) -> Option<&Slack> {
+        self.slacks.get(slot)?.as_ref()
     }
 
     pub fn node(&self, name: &str) -> Option<&NodeState> {
@@ -242,16 +254,17 @@ impl Ledger {
         self.slot(name).unwrap_or_else(|| {
             let slot = self.spare_slots.pop().unwrap_or_else(|| {
                 self.nodes.push(NodeState::default());
+                self.slacks.push(None);
                 self.nodes.len() - 1
             });
-            self.slots.insert(name.clone(), slot);
+            self.slots.insert(name.as_bytes().into(), slot);
             slot
         })
     }
 
     fn recycle(&mut self, name: &str) {
         if self.slot(name).is_some_and(|slot| self.nodes[slot].is_unused()) {
-            self.spare_slots.extend(self.slots.remove(name));
+            self.spare_slots.extend(self.slots.remove(name.as_bytes()));
         }
     }
 
@@ -264,6 +277,7 @@ impl Ledger {
     }
 
     fn mark_changed(&mut self, slot: Slot) {
+        self.slacks[slot] = Slack::for_any_pod(&self.nodes[slot]);
         if !std::mem::replace(&mut self.nodes[slot].changed, true) {
             self.changed.push(slot);
         }

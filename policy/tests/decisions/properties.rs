@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, VecDeque};
 
 use gpu_backfill_policy::ledger::Booking;
 use gpu_backfill_policy::usage::Usage;
-use gpu_backfill_policy::{Ledger, PodKind, PodRecord, Resources, eviction};
+use gpu_backfill_policy::{Ledger, PodKind, PodRecord, Resources, eviction, placement, ranking};
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};
 use serde_json::json;
@@ -246,6 +246,19 @@ proptest! {
     }
 
     #[test]
+    fn scores_follow_the_nodes_as_they_are_after_every_step(steps in prop::collection::vec(step(), 0..60)) {
+        let (mut model, pods) = (Model::after(Vec::new()), [gpu("new", 3, 1).pod(), evictable("new", 3).pod()]);
+        for step in steps {
+            model.take(step);
+            for pod in &pods {
+                let [first, second] = NODES.map(|name| model.ledger.node(name).unwrap()).map(|node| ranking::rank(pod, node.record().unwrap(), node));
+                let scores = placement::scores(&model.ledger, pod, &NODES.map(|name| model.ledger.slot(name)));
+                prop_assert_eq!(scores[0] > scores[1], first <= second);
+            }
+        }
+    }
+
+    #[test]
     fn excess_is_evicted_and_no_victim_could_have_stayed(steps in prop::collection::vec(step(), 0..150)) {
         let model = Model::after(steps);
         for name in NODES {
@@ -256,5 +269,31 @@ proptest! {
             prop_assert!(left <= allowed);
             prop_assert!(victims.iter().all(|(pod, _)| pod.kind == PodKind::Evictable && left + pod.request.cpu > allowed));
         }
+    }
+
+    #[test]
+    fn the_shortlist_is_what_judging_every_node_gives(
+        shapes in prop::collection::vec((1..20i64, 0..4i64), 1..12),
+        residents in prop::collection::vec((0..3usize, 0..10i64, 0..12usize, any::<bool>()), 0..30),
+        (kind, cpu, priority, prefers) in (0..3usize, 1..10i64, 0..2i32, prop::bool::weighted(0.2)),
+        booked in prop::option::weighted(0.2, 0..12usize),
+    ) {
+        let of_kind = |kind, name: &str, cpu| [gpu(name, cpu, 1), evictable(name, cpu), protected(name, cpu)].into_iter().nth(kind).unwrap();
+        let name = |index: usize| format!("node-{index}");
+        let nodes: Vec<_> = shapes.iter().enumerate().map(|(index, (cpu, gpus))| node(&name(index), *cpu, *gpus)).collect();
+        let residents: Vec<_> = residents.iter().enumerate().map(|(index, (kind, cpu, at, is_bound))| {
+            let pod = of_kind(*kind, &format!("resident-{index}"), *cpu);
+            if *is_bound { pod.on(&name(*at)) } else { pod.nominated(&name(*at)) }
+        }).collect();
+        let mut ledger = cluster(reserve_2(json!({"backfill": {"allowProtected": true}})), &nodes, &residents);
+        let spread = prefers.then(|| json!([{"whenUnsatisfiable": "ScheduleAnyway"}]));
+        let pod = of_kind(kind, "new", cpu).priority(priority).spec(json!({"topologySpreadConstraints": spread})).pod();
+        if let Some(at) = booked {
+            drop(ledger.book(&pod, &name(at), now()));
+        }
+        let offered: Vec<_> = (0..12).map(|index| ledger.slot(&name(index))).collect();
+        let (quick, full) = (placement::shortlist(&ledger, &pod, &offered, now()), placement::filter(&ledger, &pod, &offered, now()));
+        prop_assert_eq!((quick.best, &quick.passed), (full.best, &full.passed));
+        prop_assert!(full.best.is_some() || quick.refused == full.refused);
     }
 }
