@@ -17,6 +17,10 @@ percentageOfNodesToScore: 100
 profiles:
   - schedulerName: gpu-backfill
     plugins:
+      # It runs for every node, and a pod that names one never reaches a scheduler.
+      filter:
+        disabled:
+          - name: NodeName
       # These spread pods by free CPU, against the extender's ranking.
       score:
         disabled:

@@ -103,6 +103,11 @@ spec:
             {{- with .Values.scheduler.retryWaitingPodsAfter }}
             - --pod-max-in-unschedulable-pods-duration={{ . }}
             {{- end }}
+            {{- /* A gate that kube-scheduler has dropped or locked is fatal, and so is mixing plain gates with "kube:" ones. */}}
+            {{- if and (regexMatch "^v1[.]3[0-4][.]" (toString $schedulerTag)) (not (contains "kube:" (join " " .Values.scheduler.extraArgs))) }}
+            # Otherwise it builds a logger for every node that it checks for every pod.
+            - --feature-gates=ContextualLogging=false
+            {{- end }}
             {{- range .Values.scheduler.extraArgs }}
             - {{ quote . }}
             {{- end }}

@@ -70,6 +70,24 @@ fn the_scheduler_is_upstreams_at_the_clusters_version_whatever_the_provider_appe
 }
 
 #[test]
+fn a_feature_gate_is_set_only_where_kube_scheduler_is_known_to_take_it() -> Result<()> {
+    let cases = [
+        ("--kube-version=1.30.0", true),
+        ("--set=scheduler.extraArgs={--feature-gates=A=true}", true),
+        ("--set=scheduler.extraArgs={--feature-gates=kube:A=true}", false),
+        ("--kube-version=1.35.0", false),
+        ("--set=scheduler.image.tag=custom", false),
+    ];
+    for helm in helm::both()? {
+        for (arg, is_set) in cases {
+            let args = helm.render(&[arg])?.container("kube-scheduler")?["args"].to_string();
+            assert_eq!(args.contains("ContextualLogging=false"), is_set, "{arg}");
+        }
+    }
+    Ok(())
+}
+
+#[test]
 fn tags_may_be_numbers_or_carry_a_digest() -> Result<()> {
     for helm in helm::both()? {
         let rendered = helm.render(&[
