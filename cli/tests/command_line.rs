@@ -128,6 +128,20 @@ fn a_backlog_keeps_the_lendable_cores_busy() {
 }
 
 #[test]
+fn a_backlog_is_not_clogged_by_pods_that_the_scenario_never_starts() {
+    let pods = [(2000, 0, 0, 1), (8000, 0, 0, 1), (1000, 1, 0, 10)];
+    let trace = Trace::new(&format!("{ONE_NODE}\ncpu,4000,65536,0,"), &pods);
+    assert_eq!(trace.figure("--backlog 3", "coreHoursDone")[0], 4.0 * 10.0);
+}
+
+#[test]
+fn a_traces_pods_stand_for_the_namespaces_that_a_policy_selects() {
+    let trace = Trace::new(ONE_NODE, &[(2000, 0, 0, 1), (1000, 1, 0, 2)])
+        .with_policy("{backfill: {namespaceSelector: {matchLabels: {team: a}}}}");
+    assert_eq!(trace.figure("--policy policy.yaml", "coreHoursDone"), [0.0, 2.0]);
+}
+
+#[test]
 fn a_pod_goes_only_to_the_gpu_models_that_it_names() {
     let pods = "name,cpu_milli,memory_mib,num_gpu,gpu_spec,creation_time,deletion_time\n\
                 a,1,1,4,B|C,0,9\nb,1,1,4,B,0,9";
@@ -152,6 +166,7 @@ fn a_mistake_in_a_policy_or_a_file_is_named() {
         ("{reservePerGPU: {cpu: 1}}", "policy.yaml: policy a: unknown field spec.reservePerGPU"),
         ("{backfill: {limit: {cpus: 1}}}", "unknown field spec.backfill.limit.cpus"),
         ("{reservePerGpu: {memory: 8GB}}", "spec.reservePerGpu.memory"),
+        ("{backfill: {maxRuntime: 0s}}", "maxRuntime must be a duration above zero"),
         ("{nodeSelector: {matchLabels: {pool: a}}}", "selects none of the GPU nodes"),
     ] {
         trace().with_policy(spec).assert_fails("--policy policy.yaml", cause);

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use gpu_backfill_policy::crd::Mode;
 use gpu_backfill_policy::objects::PodObject;
 use gpu_backfill_policy::{NodeRecord, NodeState, status};
 use k8s_openapi::api::apps::v1::DaemonSet;
@@ -29,8 +30,8 @@ pub fn policies(snapshot: &Snapshot) -> Vec<Finding> {
         let Some(ready) = conditions.iter().find(|c| c.type_ == "Ready") else { continue };
         let (status, message) = match ready.reason.as_str() {
             // Taints have a check of their own.
-            "Enforcing" | "Untainted" => continue,
-            "Observing" | "Draining" => (
+            "Enforcing" | "Untainted" if policy.mode == Mode::Enforce => continue,
+            "Observing" | "Draining" | "Untainted" => (
                 Status::Warning,
                 format!("Its mode is {:?}, so it admits no backfill.", policy.mode),
             ),

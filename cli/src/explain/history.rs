@@ -12,6 +12,8 @@ use crate::output::age;
 const REPLACED: &str =
     "Its controller, if it has one, makes a new pod. A bare pod has to be created again.";
 
+const TAINT_EVENT: &str = "TaintManagerEviction";
+
 pub fn time(event: &Event) -> Option<Timestamp> {
     let last = event.last_timestamp.as_ref().map(|time| time.0);
     let first = event.event_time.as_ref().map(|time| time.0);
@@ -36,7 +38,9 @@ fn evictor(reason: &str) -> Option<(&'static str, &'static str)> {
         "Evicted" | "Preempting" | "TerminationByKubelet" => {
             ("evicted_by_kubelet", "By the kubelet")
         }
-        "DeletionByTaintManager" => ("evicted_by_taint", "By a NoExecute taint on its node"),
+        "DeletionByTaintManager" | TAINT_EVENT => {
+            ("evicted_by_taint", "By a NoExecute taint on its node")
+        }
         "EvictionByEvictionAPI" => ("evicted_by_request", "On request, as in a node drain"),
         "DeletionByPodGC" => ("node_gone", "With its node, which no longer exists"),
         _ => return None,
@@ -51,7 +55,12 @@ pub fn explain_eviction(
 ) -> bool {
     // Our own event knows why; the condition says only that the Eviction API was used.
     let ours = events.iter().filter(|e| e.reason.as_deref() == Some(names::EVICTED_EVENT));
-    let by_event = ours.chain(events).find_map(|event| {
+    // The taint manager gives the same reason when it calls an eviction off.
+    let called_off = |event: &Event| {
+        event.reason.as_deref() == Some(TAINT_EVENT)
+            && !event.message.as_deref().is_some_and(|text| text.starts_with("Marking"))
+    };
+    let by_event = ours.chain(events).filter(|event| !called_off(event)).find_map(|event| {
         Some((evictor(event.reason.as_deref()?)?, event.message.clone(), time(event)))
     });
     let by_condition = || {
@@ -75,19 +84,26 @@ pub fn explain_placed(subject: &Subject, explanation: &mut Explanation) {
     let status = subject.full.status.clone().unwrap_or_default();
     let describe = format!("kubectl -n {} describe pod {}", pod.namespace, pod.name);
     let containers = [&status.init_container_statuses, &status.container_statuses];
-    let stuck: Vec<_> = containers
-        .into_iter()
-        .flatten()
-        .flatten()
-        .filter_map(|container| {
-            Some((&container.name, container.state.as_ref()?.waiting.as_ref()?))
-        })
-        .collect();
+    let states = containers.into_iter().flatten().flatten();
+    let states = states.filter_map(|container| Some((&container.name, container.state.as_ref()?)));
+    let stuck: Vec<_> =
+        states.clone().filter_map(|(name, state)| Some((name, state.waiting.as_ref()?))).collect();
 
     (explanation.state, explanation.summary) = if subject.object.is_finished() {
         if let Some(reason) = &status.reason {
             let message = format!("{reason}: {}", status.message.as_deref().unwrap_or_default());
             explanation.add("failed", message, REPLACED);
+        }
+        let ended = states.filter_map(|(name, state)| Some((name, state.terminated.as_ref()?)));
+        for (name, end) in ended.filter(|(_, end)| end.exit_code != 0) {
+            let reason = end.reason.as_deref().unwrap_or("Error");
+            let message =
+                format!("Container {name} ended with exit code {}: {reason}.", end.exit_code);
+            let next = match reason {
+        "OOMKilled" if pod.kind.is_backfill() => "Raise its memory limit. Backfill that states none gets one equal to its request.".into(),
+        _ => format!("kubectl -n {} logs {} -c {name}", pod.namespace, pod.name),
+    };
+            explanation.add("container_failed", message, next);
         }
         (State::Finished, format!("has ended {place}: {phase}."))
     } else if pod.deletion.is_some() {

@@ -64,6 +64,12 @@ impl<'a> Examination<'a> {
         }
     }
 
+    /// Whether the rule would pass the pod once every other has left.
+    pub fn passes_when_empty(&self) -> bool {
+        let applicant = Applicant::new(&self.snapshot.ledger, self.pod, self.snapshot.now);
+        applicant.judge_without(self.node, Some(&|_| true)).is_ok()
+    }
+
     /// Only our scheduler asks the extender.
     fn is_judged(&self) -> bool {
         &*self.constraints.scheduler == names::SCHEDULER
@@ -151,7 +157,7 @@ impl<'a> Examination<'a> {
         let coming: Vec<_> = self.node.on_the_way(self.pod).collect();
         let staying = self.node.pods().filter(|other| !yields(other)).chain(coming);
         let usage = Usage::of(staying.clone());
-        let gpus = self.pod.gpus.min(self.record.gpus - usage.gpus).max(0);
+        let gpus = self.pod.gpus.min(self.record.free_gpus(&usage));
         let fewer = |(name, amount): (&'a str, i64)| {
             (
                 name,

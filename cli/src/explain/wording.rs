@@ -1,7 +1,7 @@
 //! What to call each obstacle, and what to do about it.
 
 use gpu_backfill_policy::refusal::Reason;
-use gpu_backfill_policy::{PodKind, Policy};
+use gpu_backfill_policy::{PodKind, PodRecord, Policy};
 
 use super::obstacle::{Examination, Obstacle};
 use crate::output::{count, pod_name, some_of};
@@ -31,7 +31,8 @@ pub fn heading(obstacle: &Obstacle) -> (&'static str, String) {
 
 pub fn next_step(obstacle: &Obstacle, closest: &Examination, smaller_fits: bool) -> String {
     let name = &closest.record.name;
-    let wait = if smaller_fits { "Request less, or wait" } else { "Wait" };
+    let wait =
+        &if smaller_fits { format!("{}, or wait", shrink(closest.pod)) } else { "Wait".into() };
     match obstacle {
         Obstacle::None | Obstacle::Occupied if !closest.constraints.needs_only_room() => {
             "Its volumes, ports, resource claims, spread or affinity to other pods are not checked here: see the scheduler's message.".into()
@@ -44,6 +45,9 @@ pub fn next_step(obstacle: &Obstacle, closest: &Examination, smaller_fits: bool)
             format!("Wait: on {name}, {} must go first ({}).", count(victims.len(), "pod"), some_of(&victims))
         }
         Obstacle::Refused(reason) => after_refusal(*reason, closest, wait),
+        Obstacle::TooSmall(resource) if lacks_healthy_gpus(resource, closest) => {
+            format!("Not all its GPUs are reported healthy. Check the driver and device plugin on {name}.")
+        }
         Obstacle::TooSmall(_) if smaller_fits => "Request less, or add a larger node.".into(),
         Obstacle::TooSmall(_) => "No waiting will help on these nodes.".into(),
         Obstacle::Lacks(_) => format!("{wait} for pods to finish."),
@@ -62,6 +66,22 @@ pub fn next_step(obstacle: &Obstacle, closest: &Examination, smaller_fits: bool)
             format!("If it should run there, compare with: kubectl get node {name} --show-labels")
         }
     }
+}
+
+fn shrink(pod: &PodRecord) -> &'static str {
+    let is_charged_its_limit = pod.kind.is_backfill() && pod.memory_limit > pod.request.memory;
+    if is_charged_its_limit { "Lower its requests or its memory limit" } else { "Request less" }
+}
+
+fn lacks_healthy_gpus(
+    resource: &str,
+    Examination { snapshot, record, pod, .. }: &Examination,
+) -> bool {
+    let could_suffice = record.gpu_capacity == 0 || pod.gpus <= record.gpu_capacity;
+    record.is_gpu_node
+        && snapshot.gpu_resources.contains(resource)
+        && record.gpus < pod.gpus
+        && could_suffice
 }
 
 fn after_refusal(reason: Reason, closest: &Examination, wait: &str) -> String {
@@ -116,7 +136,14 @@ fn after_refusal(reason: Reason, closest: &Examination, wait: &str) -> String {
             let differs = policy.is_some_and(|p| p.limit != p.limit_while_gpus_busy);
             let applies = pod.kind == PodKind::Protected || closest.node.usage().gpus > 0;
             let field = if differs && applies { "limit and limitWhileGpusBusy" } else { "limit" };
-            format!("{wait} for pods to finish. Or raise backfill.{field} {of}.")
+            if closest.passes_when_empty() {
+                format!("{wait} for pods to finish. Or raise backfill.{field} {of}.")
+            } else {
+                format!(
+                    "It exceeds the limit by itself. {}, or raise backfill.{field} {of}.",
+                    shrink(pod)
+                )
+            }
         }
         Reason::NoIdleRoom => {
             format!("{wait} for pods to finish. Backfill's memory counts at its limit.")

@@ -12,7 +12,7 @@ use gpu_backfill_policy::crd::{Amount, BackfillPolicySpec, PerGpu};
 use gpu_backfill_policy::rule::{Applicant, Room};
 use gpu_backfill_policy::stranding::stranded_gpus;
 use gpu_backfill_policy::{BackfillPolicy, Ledger, NodeRecord, PodKind, PodRecord, Policy};
-use gpu_backfill_policy::{Resource, Resources, fit};
+use gpu_backfill_policy::{Resource, Resources, fit, names};
 use kube::ResourceExt;
 
 use crate::cluster::connection::{self, Connection};
@@ -38,6 +38,8 @@ pub struct Options {
 struct Observed {
     /// Finished ones too: they are evidence of what GPU jobs need.
     gpu_pods: Vec<PodRecord>,
+    /// The UIDs of GPU pods that name another scheduler, which the rule never judges.
+    unjudged: BTreeSet<Arc<str>>,
     /// What DaemonSets take of each node.
     daemons: HashMap<Arc<str>, Resources>,
 }
@@ -51,6 +53,10 @@ pub async fn run(cluster: &connection::Options, options: &Options) -> Result<Rec
         let is_daemon = object.owner_references().iter().any(|owner| owner.kind == "DaemonSet");
         if pod.kind == PodKind::Gpu {
             observed.gpu_pods.push(pod.clone());
+            if ![names::SCHEDULER, names::DEFAULT_SCHEDULER].contains(&&*object.spec.scheduler_name)
+            {
+                observed.unjudged.insert(pod.uid.clone());
+            }
         } else if let Some(node) = pod.node.clone().filter(|_| is_daemon && !object.is_finished()) {
             let taken = observed.daemons.entry(node).or_default();
             *taken = *taken + pod.request;
@@ -58,17 +64,15 @@ pub async fn run(cluster: &connection::Options, options: &Options) -> Result<Rec
     });
     reading.await?;
 
-    let gpu_nodes: Vec<_> =
-        snapshot.ledger.nodes().map(|(node, _)| node).filter(|node| node.is_gpu_node).collect();
-    let (known, unknown): (Vec<_>, Vec<&NodeRecord>) =
-        gpu_nodes.iter().partition(|node| node.gpu_capacity > 0);
+    let gpu_nodes = snapshot.ledger.nodes().map(|(node, _)| node).filter(|node| node.is_gpu_node);
+    let (known, unknown): (Vec<_>, Vec<_>) = gpu_nodes.partition(|node| node.gpu_capacity > 0);
     ensure!(
         !known.is_empty(),
         "no node reports a GPU; if yours have another name, use --gpu-resources"
     );
     let mut recommendation = Recommendation::new(unknown.iter().map(|node| node.name.to_string()));
     let mut names = BTreeSet::new();
-    for shape in shapes::group(known) {
+    for shape in shapes::group(known.clone()) {
         let numbered = (2..).map(|number| format!("{}-{number}", shape.name()));
         let name = std::iter::once(shape.name()).chain(numbered).find(|n| names.insert(n.clone()));
         let name = name.unwrap_or_default();
@@ -79,7 +83,7 @@ pub async fn run(cluster: &connection::Options, options: &Options) -> Result<Rec
         let rivals: Vec<_> = rivals.collect();
         let amount = |resource: Resource| Some(Amount(resource.format(reserve[resource])));
         let spec = BackfillPolicySpec {
-            node_selector: Some(shape.selector(&gpu_nodes)),
+            node_selector: Some(shape.selector(&known)),
             priority: rivals.iter().map(|other| other.priority.saturating_add(1)).fold(0, i32::max),
             reserve_per_gpu: Some(PerGpu {
                 cpu: amount(Resource::Cpu),
@@ -87,8 +91,9 @@ pub async fn run(cluster: &connection::Options, options: &Options) -> Result<Rec
             }),
             ..BackfillPolicySpec::default()
         };
-        let mut evidence = consequences(&snapshot, &shape, Policy::new(&name, &spec)?);
+        let mut evidence = consequences(&snapshot, &observed, &shape, Policy::new(&name, &spec)?);
         evidence.basis = basis;
+        evidence.replaces_existing = snapshot.ledger.policies().any(|other| other.name == name);
         evidence.overrides = rivals.iter().map(|other| other.name.clone()).collect();
         recommendation.add(BackfillPolicy::new(&name, spec), evidence);
     }
@@ -148,12 +153,17 @@ fn typical<'a>(
 }
 
 /// Places each node's GPU pods again under the policy, in the order in which they came.
-fn consequences(snapshot: &Snapshot, shape: &Shape, policy: Policy) -> Evidence {
+fn consequences(
+    snapshot: &Snapshot,
+    observed: &Observed,
+    shape: &Shape,
+    policy: Policy,
+) -> Evidence {
     let mut evidence = Evidence::new(&policy.name, shape);
     let mut ledger = Ledger::default();
     ledger.set_policies([policy.clone()]);
     let refusal = |ledger: &Ledger, pod: &PodRecord, node: &NodeRecord| {
-        let state = ledger.node(&node.name)?;
+        let state = ledger.node(&node.name).filter(|_| !observed.unjudged.contains(&pod.uid))?;
         Applicant::new(ledger, pod, snapshot.now).judge(state).err()?;
         let allowed = state.room()?.largest_charge(pod);
         Some(Refused {

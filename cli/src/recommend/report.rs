@@ -33,6 +33,8 @@ pub struct Evidence {
     pub refused: Vec<Refused>,
     /// Existing policies that it takes nodes from.
     pub overrides: Vec<String>,
+    /// A policy of this name exists.
+    pub replaces_existing: bool,
 }
 
 #[derive(Serialize)]
@@ -107,6 +109,12 @@ impl Evidence {
         if policy.spec.node_selector.as_ref().is_some_and(|s| s.match_labels.is_none()) {
             lines.push(
                 "No label marks just these nodes, so they are named, and new ones will not join."
+                    .into(),
+            );
+        }
+        if self.replaces_existing {
+            lines.push(
+                "It replaces the policy of this name, and resets that one's mode and limits."
                     .into(),
             );
         }

@@ -6,7 +6,6 @@ use std::cmp::Reverse;
 use std::collections::{BTreeMap, BinaryHeap, HashMap, VecDeque};
 use std::sync::Arc;
 
-use gpu_backfill_policy::labels::Labels;
 use gpu_backfill_policy::ledger::Slot;
 use gpu_backfill_policy::{Ledger, NodeRecord, PodRecord, eviction};
 use indicatif::ProgressBar;
@@ -17,7 +16,7 @@ use rand_chacha::ChaCha8Rng;
 
 use super::meter::{Meter, Run};
 use super::scenario::Scenario;
-use super::workload::{Job, Workload};
+use super::workload::{Job, Shape, Workload};
 use super::{nodes, scheduler};
 use crate::trace::Node;
 
@@ -56,8 +55,6 @@ pub fn run(
 ) -> Meter {
     let mut ledger = Ledger::default();
     ledger.set_policies(scenario.policies.iter().cloned());
-    let labels = Labels::from_iter([("kubernetes.io/metadata.name", "default")]);
-    ledger.set_namespace("default", Some(labels));
     listed.iter().for_each(|node| ledger.apply_node(nodes::record(node)));
     let mut replay = Replay {
         listed,
@@ -86,6 +83,17 @@ impl Replay<'_> {
         let workload = self.workload;
         let mut arrivals = workload.arrivals.iter().peekable();
         let mut random = ChaCha8Rng::seed_from_u64(workload.backlog.as_ref().map_or(0, |b| b.seed));
+        // One that never starts would hold its place in the queue, until such pods were all of it.
+        let choices = workload.backlog.iter().flat_map(|backlog| &backlog.choices);
+        let mut starts = HashMap::new();
+        let choices: Vec<_> = choices
+            .copied()
+            .filter(|job| {
+                *starts
+                    .entry(job.shape)
+                    .or_insert_with(|| self.could_start(&workload.shapes[job.shape]))
+            })
+            .collect();
         while self.now <= workload.length {
             self.meter.advance(self.now);
             while let Some(event) = self.due_event() {
@@ -99,7 +107,7 @@ impl Replay<'_> {
             }
             while let Some(backlog) = &workload.backlog
                 && self.meter.cpu_pods_waiting() < backlog.length
-                && let Some(job) = backlog.choices.choose(&mut random)
+                && let Some(job) = choices.choose(&mut random)
             {
                 self.submit(Job { arrives: self.now, ..*job });
                 self.settle();
@@ -108,6 +116,11 @@ impl Replay<'_> {
             let next_arrival = arrivals.peek().map(|job| job.arrives);
             self.now = next_event.into_iter().chain(next_arrival).min().unwrap_or(i64::MAX);
         }
+    }
+
+    fn could_start(&self, shape: &Shape) -> bool {
+        let open = (0..self.listed.len()).filter(|slot| shape.accepts(&self.listed[*slot]));
+        scheduler::decide(&self.ledger, &shape.record, open, timestamp(self.now)).is_some()
     }
 
     fn due_event(&mut self) -> Option<Event> {

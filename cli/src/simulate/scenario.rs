@@ -89,7 +89,13 @@ fn policy(name: &str, written: &Value) -> Result<Policy> {
     if let Some(field) = dropped_field(written, &serde_json::to_value(&spec)?) {
         bail!("unknown field spec.{field}");
     }
-    Ok(Policy::new(name, &spec)?)
+    let policy = Policy::new(name, &spec)?;
+    ensure!(
+        policy.max_runtime.is_none_or(|most| most.is_positive()),
+        "spec.backfill.maxRuntime must be a duration above zero"
+    );
+    // A trace has no namespaces, so its pods stand for those that the policy selects.
+    Ok(Policy { namespace_selector: Default::default(), ..policy })
 }
 
 /// A misspelt field, which the API server would refuse and which must not pass here as a default.

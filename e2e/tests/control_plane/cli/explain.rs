@@ -183,3 +183,63 @@ fn explain_says_where_a_pod_runs_and_why_it_was_evicted() -> Result<()> {
         Ok(())
     })
 }
+
+#[test]
+fn explain_advises_only_what_can_help() -> Result<()> {
+    stage::test(async |stage| {
+        let plugin = Plugin::reader(&stage.control_plane, stage).await?;
+        let taint = json!({"key": "nvidia.com/gpu", "effect": "NoSchedule"});
+        let booting = node("booting").cpu(1).with(json!({"spec": {"taints": [taint]}}));
+        stage.add_nodes([node("gpu").cpu(32).memory("128Gi").gpus(1), booting]).await?;
+        stage.set_policy(policy("all", json!({}))).await?;
+        let hoarder = pod("hoarder").evictable().cpu(2).limit("memory", "200Gi");
+        for (name, pod, node, advice) in [
+            ("wide", pod("wide").evictable().cpu(30), "gpu", "by itself. Request less, or raise"),
+            ("hoarder", hoarder, "gpu", "by itself. Lower its requests or its memory limit"),
+            ("early", pod("early").gpus(1).only_on("booting"), "booting", "Check the driver"),
+        ] {
+            stage.refused(pod, "0/2 nodes").await?;
+            assert_says(
+                &group_of(&plugin.explain(name).await?, node)?["nextStep"].to_string(),
+                advice,
+            );
+        }
+        Ok(())
+    })
+}
+
+#[test]
+fn explain_names_a_containers_end_and_a_taints_eviction() -> Result<()> {
+    stage::test(async |stage| {
+        let plugin = Plugin::reader(&stage.control_plane, stage).await?;
+        stage.add_nodes([node("cpu")]).await?;
+        stage.run(pod("killed").evictable()).await?;
+        let ended = json!({"terminated": {"reason": "OOMKilled", "exitCode": 137}});
+        let container = json!({"name": "main", "image": "x", "imageID": "", "ready": false, "restartCount": 0, "state": ended});
+        let patch = json!({"status": {"phase": "Failed", "containerStatuses": [container]}});
+        stage.pods().patch_status("killed", &PatchParams::default(), &Patch::Merge(patch)).await?;
+        let killed = plugin.text(&["explain", "killed"]).await?;
+        assert_says(&killed, "Container main ended with exit code 137: OOMKilled.");
+        assert_says(&killed, "Raise its memory limit.");
+
+        // No controller here acts on taints, so these are its events as it words them.
+        for (pod, verb) in
+            [("removed", "Marking for deletion"), ("spared", "Cancelling deletion of")]
+        {
+            let about = json!({"kind": "Pod", "namespace": stage.namespace(), "name": pod});
+            stage
+                .create(json!({
+                    "apiVersion": "v1",
+                    "kind": "Event",
+                    "metadata": {"name": pod},
+                    "involvedObject": about,
+                    "reason": "TaintManagerEviction",
+                    "message": format!("{verb} Pod {}/{pod}", stage.namespace()),
+                }))
+                .await?;
+        }
+        assert_eq!(causes(&plugin.explain("removed").await?), ["evicted_by_taint"]);
+        assert_says(&plugin.run(&["explain", "spared"]).await?.stderr, "there is no pod spared");
+        Ok(())
+    })
+}

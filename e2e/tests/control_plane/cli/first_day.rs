@@ -4,7 +4,7 @@ use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
 use gpu_backfill_e2e::cluster::parse_manifests;
-use gpu_backfill_e2e::objects::{node, pod};
+use gpu_backfill_e2e::objects::{node, pod, policy};
 use gpu_backfill_e2e::process::run_async;
 use gpu_backfill_e2e::product::{NAME, NAMESPACE};
 use gpu_backfill_e2e::{ControlPlane, Product, repository_path, tools, wait};
@@ -28,6 +28,11 @@ async fn recommend_works_before_the_install_and_doctor_names_each_fault() -> Res
     home.run(gpu_pod("train").gpus(2).cpu(12).memory("32Gi").bound_to("big-0")).await?;
     home.run(gpu_pod("notebook").cpu(24).bound_to("big-1")).await?;
 
+    home.create(gpu_pod("gang").cpu(24).scheduler("another")).await?;
+    let booting = node("booting").label(INSTANCE_TYPE, "g4");
+    let taint = json!({"key": "nvidia.com/gpu", "effect": "NoSchedule"});
+    cluster.create(booting.with(json!({"spec": {"taints": [taint]}}))).await?;
+
     let advice = plugin.json(&["recommend"]).await?;
     let [odd, big] = items(&advice["items"]) else { panic!("expected two shapes: {advice:#}") };
     assert_eq!(big["spec"]["nodeSelector"], json!({"matchLabels": {INSTANCE_TYPE: "g4"}}));
@@ -41,6 +46,9 @@ async fn recommend_works_before_the_install_and_doctor_names_each_fault() -> Res
     assert_eq!(refused, ["research/notebook"]);
     let as_text = cluster.scratch().write("advice.yaml", plugin.text(&["recommend"]).await?)?;
     let as_json = cluster.scratch().write("advice.json", advice.to_string())?;
+    home.delete_pod("gang").await?;
+    cluster.kubectl(&["delete", "node", "booting"]).await?;
+    assert_eq!(evidence["replacesExisting"], false);
     assert_says(&fault(&plugin, "scheduler").await?, "gpu-backfill is not installed");
 
     let product = Product::install(&cluster, json!({})).await?;
@@ -48,6 +56,7 @@ async fn recommend_works_before_the_install_and_doctor_names_each_fault() -> Res
         cluster.kubectl(&["apply", "-f", &file.to_string_lossy()]).await?;
     }
     product.wait_caught_up(&cluster).await?;
+    assert_says(&plugin.text(&["recommend"]).await?, "It replaces the policy of this name");
     home.delete_pod("notebook").await?;
     home.refused(gpu_pod("again").cpu(24), Reason::GpuReserve.message()).await?;
     let workloads = apply_workloads(&cluster).await?;
@@ -59,6 +68,10 @@ async fn recommend_works_before_the_install_and_doctor_names_each_fault() -> Res
         &fault(&plugin, "gpu-taints").await?,
         "kubectl taint node bare nvidia.com/gpu:NoSchedule",
     );
+
+    let bare = json!({"matchLabels": {"kubernetes.io/hostname": "bare"}});
+    cluster.apply(policy("trial", json!({"mode": "Observe", "nodeSelector": bare}))).await?;
+    assert_says(&plugin.run(&["doctor"]).await?.stdout, "Policy trial: Its mode is Observe");
 
     cluster.create(nvidias_plugin()).await?;
     let clash = "gpu-backfill/gpu-backfill-device-plugin and kube-system/nvidia-device-plugin";
