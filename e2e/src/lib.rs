@@ -19,10 +19,12 @@ pub mod objects;
 pub mod ports;
 pub mod process;
 pub mod product;
+mod samples;
 pub mod scratch;
 pub mod stage;
 pub mod task;
 pub mod tools;
+mod trace_files;
 pub mod wait;
 
 use std::path::{Path, PathBuf};

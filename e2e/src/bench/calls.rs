@@ -6,12 +6,15 @@ use anyhow::{Context, Result, ensure};
 use k8s_openapi::api::core::v1::Secret;
 use kube::{Api, Client, Config};
 use serde_json::{Value, json};
+use tokio::{runtime, task::spawn_blocking, time::timeout};
 
-use super::report::{Report, Target, percentile};
+use super::report::{Report, Target};
 use crate::{
     Cluster,
-    objects::pod,
+    objects::{PodBuilder, pod},
     product::{NAME, NAMESPACE, Replica},
+    samples::percentile,
+    wait::PATIENCE,
 };
 
 const CALLS: usize = 2000;
@@ -22,23 +25,30 @@ pub async fn run(
     nodes: &[String],
     report: &mut Report,
 ) -> Result<()> {
-    let extender =
-        Client::try_from(Config::new(format!("http://{}", replica.extender_address()).parse()?))?;
-    let stored = |pod| cluster.dry_run(pod);
-    let pods =
-        [stored(pod("timed").gpus(1).cpu(4)).await?, stored(pod("timed").evictable()).await?];
-    let filter = async |names: &[String]| {
-        let bodies =
-            pods.each_ref().map(|pod| json!({"Pod": pod, "Nodes": null, "NodeNames": names}));
+    let extender = Config::new(format!("http://{}", replica.extender_address()).parse()?);
+    let kinds = || [pod("timed").gpus(1).cpu(4), pod("timed").evictable()];
+    let spread = json!({"topologySpreadConstraints": [
+        {"maxSkew": 1, "topologyKey": "kubernetes.io/hostname", "whenUnsatisfiable": "ScheduleAnyway"},
+    ]});
+    let filter = async |pods: [PodBuilder; 2], names: &[String]| {
+        let mut bodies = Vec::new();
+        for pod in pods {
+            let stored = cluster.dry_run(pod).await?;
+            bodies.push(json!({"Pod": stored, "Nodes": null, "NodeNames": names}));
+        }
         let expected = if names.is_empty() { r#""NodeNames":[]"# } else { r#""NodeNames":[""# };
         time(&extender, "/filter", &bodies, expected).await
     };
-    let (idle, tenth, all) =
-        (filter(&[]).await?, filter(&nodes[..nodes.len() / 10]).await?, filter(nodes).await?);
+    let idle = filter(kinds(), &[]).await?;
+    let tenth = filter(kinds(), &nodes[..nodes.len() / 10]).await?;
+    let all = filter(kinds(), nodes).await?;
+    let preferring = filter(kinds().map(|pod| pod.spec(spread.clone())), nodes).await?;
     report.value("Filter with no names, median ms", idle.0);
     report.value("Filter with 500 names, median ms", tenth.0);
     report.value("Filter with 5,000 names, median ms", all.0).target(Target::AtMost(1.0));
     report.value("Filter with 5,000 names, p99 ms", all.1).target(Target::AtMost(3.0));
+    report.value("Filter with 5,000 names for a pod with preferences, median ms", preferring.0);
+    report.value("Filter with 5,000 names for a pod with preferences, p99 ms", preferring.1);
     report
         .ratio("Filter time per name, 5,000 ÷ 500 names", all.0, tenth.0 * 10.0)
         .target(Target::AtMost(1.0));
@@ -48,11 +58,11 @@ pub async fn run(
         .await?;
     let bundle =
         secret.data.unwrap_or_default().remove("ca.crt").context("the Secret has no ca.crt")?;
-    let mut config = Config::new(format!("https://{}", replica.webhook_address()).parse()?);
-    config.root_cert =
+    let mut webhook = Config::new(format!("https://{}", replica.webhook_address()).parse()?);
+    webhook.root_cert =
         Some(pem::parse_many(bundle.0)?.into_iter().map(pem::Pem::into_contents).collect());
-    config.tls_server_name = Some(format!("{NAME}.{NAMESPACE}.svc"));
-    let webhook = Client::try_from(config)?;
+    webhook.tls_server_name = Some(format!("{NAME}.{NAMESPACE}.svc"));
+
     // As the API server sends it: with defaults filled in, and not yet changed.
     let mut object = cluster.dry_run(pod("timed")).await?;
     object["metadata"]["annotations"] = json!({"gpu-backfill.io/intent": "evictable"});
@@ -66,18 +76,32 @@ pub async fn run(
 }
 
 /// The median and the 99th percentile, in milliseconds.
-async fn time(client: &Client, path: &str, bodies: &[Value], expected: &str) -> Result<(f64, f64)> {
-    let bodies: Vec<_> = bodies.iter().map(Value::to_string).collect();
+async fn time(
+    server: &Config,
+    path: &'static str,
+    bodies: &[Value],
+    expected: &'static str,
+) -> Result<(f64, f64)> {
+    let calls = call(server.clone(), path, bodies.iter().map(Value::to_string).collect(), expected);
+    // On one thread, so that the time does not include the client's hand-offs between its own.
+    let alone =
+        move || runtime::Builder::new_current_thread().enable_all().build()?.block_on(calls);
+    let millis = spawn_blocking(alone).await??;
+    Ok((percentile(&millis, 0.5), percentile(&millis, 0.99)))
+}
+
+async fn call(server: Config, path: &str, bodies: Vec<String>, expected: &str) -> Result<Vec<f64>> {
+    let client = Client::try_from(server)?;
     let mut millis = Vec::new();
     for body in bodies.iter().cycle().take(CALLS) {
         let request = http::Request::post(path).body(body.clone().into_bytes())?;
         let start = Instant::now();
-        let reply = client.request_text(request).await?;
+        let reply = timeout(PATIENCE, client.request_text(request)).await??;
         millis.push(start.elapsed().as_secs_f64() * 1000.0);
         ensure!(
             reply.contains(expected) && !reply.contains("gpu-backfill: "),
             "{path} answered {reply:.300}"
         );
     }
-    Ok((percentile(&millis, 0.5), percentile(&millis, 0.99)))
+    Ok(millis)
 }

@@ -14,12 +14,13 @@ use tokio::time::{Instant, sleep_until};
 
 use super::{
     Trace,
-    report::{Report, Target, percentile},
+    report::{Report, Target},
 };
 use crate::{
     Cluster,
     census::{Census, Fate},
     contender::Contender,
+    samples::percentile,
 };
 
 /// Model, GPUs per node and count: 56 GPUs, which the busy part of the trace loads to 75%.

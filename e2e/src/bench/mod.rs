@@ -3,6 +3,8 @@
 mod calls;
 mod churn;
 mod fills;
+mod plot;
+mod plugin;
 mod preemption;
 mod report;
 mod scale;
@@ -12,11 +14,12 @@ use std::{fs, path::PathBuf};
 
 use anyhow::{Context, Result, anyhow};
 use clap::ValueEnum;
-use gpu_backfill_cli::trace::{self, read_nodes, read_pods};
+
 use tokio::time::timeout;
 
 use crate::{
     census::{Census, Fate},
+    trace_files::{Trace, TraceFiles},
     wait::PATIENCE,
 };
 use report::Report;
@@ -27,6 +30,8 @@ enum Measure {
     Throughput,
     /// Filter and webhook latency and the operator's memory, with 5,000 nodes and 50,000 pods
     Scale,
+    /// The device plugin's memory and CPU at rest, on a real kubelet; needs root
+    Plugin,
     /// From a GPU pod's creation to its bind, on a node full of backfill
     Preemption,
     /// GPUs allocated when pods are drawn until they ask for all of them
@@ -37,38 +42,33 @@ enum Measure {
 
 #[derive(clap::Args)]
 pub struct Arguments {
-    /// The trace's node list, such as openb_node_list_all_node.csv
-    #[arg(long, value_name = "CSV")]
-    nodes: PathBuf,
-    /// The trace's pod list, such as openb_pod_list_cpu250.csv
-    #[arg(long, value_name = "CSV")]
-    pods: PathBuf,
+    #[command(flatten)]
+    trace: TraceFiles,
     /// The seed of the first repeat; each further repeat takes the next
     #[arg(long, default_value_t = 1)]
     seed: u64,
     #[arg(long, default_value_t = 3, value_parser = clap::value_parser!(u64).range(1..100))]
     repeats: u64,
     /// Run only these
-    #[arg(long, value_delimiter = ',', default_value = "throughput,scale,preemption,churn,fill")]
+    #[arg(
+        long,
+        value_delimiter = ',',
+        default_value = "throughput,scale,plugin,preemption,churn,fill"
+    )]
     only: Vec<Measure>,
     /// Draw the ratios in this file
     #[arg(long, value_name = "FILE")]
     svg: Option<PathBuf>,
 }
 
-struct Trace {
-    nodes: Vec<trace::Node>,
-    pods: Vec<trace::Pod>,
-}
-
 impl Arguments {
     pub async fn run(self) -> Result<()> {
-        let trace = Trace { nodes: read_nodes(&self.nodes)?, pods: read_pods(&self.pods)? };
+        let trace = self.trace.read()?;
         let mut report = Report::default();
         let outcome = self.measure(&trace, &mut report).await;
         print!("{report}");
         if let Some(path) = &self.svg {
-            fs::write(path, report.plot()?)
+            fs::write(path, plot::svg(&report)?)
                 .with_context(|| format!("writing {}", path.display()))?;
         }
         outcome
@@ -82,6 +82,7 @@ impl Arguments {
             match measure {
                 Measure::Throughput => throughput::run(trace, &seeds, report).await?,
                 Measure::Scale => scale::run(trace, self.repeats, report).await?,
+                Measure::Plugin => plugin::run(self.repeats, report).await?,
                 Measure::Preemption => preemption::run(self.repeats, report).await?,
                 Measure::Fill => fills::run(trace, &seeds, report).await?,
                 Measure::Churn => churn::run(trace, &seeds, report).await?,

@@ -9,11 +9,12 @@ use tokio::time::sleep;
 
 use super::{
     next_change,
-    report::{Report, Target, percentile},
+    report::{Report, Target},
 };
 use crate::{
     census::{Census, Fate},
     contender::{Arena, Contender},
+    samples::percentile,
 };
 
 const TRIALS: usize = 25;

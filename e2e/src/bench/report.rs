@@ -2,8 +2,7 @@
 
 use std::fmt;
 
-use anyhow::Result;
-use plotters::prelude::*;
+use crate::samples::spread;
 
 #[derive(Clone, Copy, Debug)]
 pub enum Target {
@@ -12,31 +11,23 @@ pub enum Target {
 }
 
 pub struct Figure {
-    name: String,
+    pub name: String,
     /// One for each repeat.
     values: Vec<f64>,
-    target: Option<Target>,
+    pub target: Option<Target>,
     is_ratio: bool,
 }
 
-/// The value that this share of `values` does not exceed.
-pub fn percentile(values: &[f64], share: f64) -> f64 {
-    let mut sorted = values.to_vec();
-    sorted.sort_by(f64::total_cmp);
-    let rank = (sorted.len() as f64 * share).ceil() as usize;
-    sorted.get(rank.saturating_sub(1)).copied().unwrap_or(f64::NAN)
-}
-
 impl Figure {
-    fn spread(&self) -> [f64; 3] {
-        [0.0, 0.5, 1.0].map(|share| percentile(&self.values, share))
+    pub fn spread(&self) -> [f64; 3] {
+        spread(&self.values)
     }
 
     pub fn target(&mut self, target: Target) {
         self.target = Some(target);
     }
 
-    fn is_met(&self) -> Option<bool> {
+    pub fn is_met(&self) -> Option<bool> {
         let [_, median, _] = self.spread();
         self.target.map(|target| match target {
             Target::AtLeast(bound) => median >= bound,
@@ -81,60 +72,9 @@ impl Report {
         figure
     }
 
-    pub fn plot(&self) -> Result<String> {
-        let ratios: Vec<_> =
-            self.0.iter().rev().filter(|f| f.is_ratio && f.target.is_some()).collect();
-        let right = ratios
-            .iter()
-            .map(|figure| figure.spread()[2])
-            .filter(|most| most.is_finite())
-            .fold(1.2, f64::max)
-            * 1.05;
-        let mut svg = String::new();
-        {
-            let root = SVGBackend::with_string(&mut svg, (960, 90 + 34 * ratios.len() as u32))
-                .into_drawing_area();
-            root.fill(&WHITE)?;
-            let mut chart = ChartBuilder::on(&root)
-                .margin(12)
-                .x_label_area_size(48)
-                .y_label_area_size(430)
-                .build_cartesian_2d(0.0..right, -0.5..ratios.len() as f64 - 0.5)?;
-            let name = |row: &f64| {
-                let figure = ratios.get(row.round() as usize).filter(|_| row.fract().abs() < 0.01);
-                figure.map(|figure| figure.name.clone()).unwrap_or_default()
-            };
-            chart
-                .configure_mesh()
-                .disable_y_mesh()
-                .max_light_lines(0)
-                .y_labels(ratios.len() + 1)
-                .y_label_formatter(&name)
-                .label_style(("sans-serif", 17))
-                .x_desc("ratio: median, range, and target (tick); orange is a miss")
-                .draw()?;
-            for (row, figure) in ratios.iter().enumerate() {
-                let (y, [least, median, most]) = (row as f64, figure.spread());
-                let colour = if figure.is_met() == Some(true) {
-                    RGBColor(86, 180, 233)
-                } else {
-                    RGBColor(230, 159, 0)
-                };
-                chart.draw_series([Rectangle::new(
-                    [(0.0, y - 0.3), (median, y + 0.3)],
-                    colour.filled(),
-                )])?;
-                chart.draw_series([PathElement::new([(least, y), (most, y)], BLACK)])?;
-                if let Some(Target::AtLeast(bound) | Target::AtMost(bound)) = figure.target {
-                    chart.draw_series([PathElement::new(
-                        [(bound, y - 0.42), (bound, y + 0.42)],
-                        BLACK.stroke_width(3),
-                    )])?;
-                }
-            }
-            root.present()?;
-        }
-        Ok(svg)
+    /// The ratios that have a target.
+    pub fn judged_ratios(&self) -> impl DoubleEndedIterator<Item = &Figure> {
+        self.0.iter().filter(|figure| figure.is_ratio && figure.target.is_some())
     }
 }
 

@@ -17,6 +17,8 @@ pub struct Credentials {
     pub key: PathBuf,
     pub tokens: PathBuf,
     pub admin_token: String,
+    /// For `system:kube-scheduler`, which unlike the administrator is subject to RBAC and flow control.
+    pub scheduler_token: String,
     ca_pem: String,
 }
 
@@ -32,16 +34,18 @@ impl Credentials {
         let names: Vec<_> = names.iter().map(ToString::to_string).collect();
         let certificate = CertificateParams::new(names)?.signed_by(&key, &authority)?;
 
-        let mut secret = [0; 24];
-        File::open("/dev/urandom")?.read_exact(&mut secret)?;
-        let admin_token = BASE64_URL_SAFE.encode(secret);
-        let tokens = format!("{admin_token},admin,admin,system:masters\n");
+        let (admin_token, scheduler_token) = (random_token()?, random_token()?);
+        let tokens = format!(
+            "{admin_token},admin,admin,system:masters\n\
+             {scheduler_token},system:kube-scheduler,scheduler\n"
+        );
         Ok(Self {
             ca: scratch.write("ca.crt", authority.pem())?,
             certificate: scratch.write("api-server.crt", certificate.pem())?,
             key: scratch.write("api-server.key", key.serialize_pem())?,
             tokens: scratch.write("tokens.csv", tokens)?,
             admin_token,
+            scheduler_token,
             ca_pem: authority.pem(),
         })
     }
@@ -74,4 +78,10 @@ impl Credentials {
         });
         format!("{kubeconfig:#}")
     }
+}
+
+fn random_token() -> Result<String> {
+    let mut secret = [0; 24];
+    File::open("/dev/urandom")?.read_exact(&mut secret)?;
+    Ok(BASE64_URL_SAFE.encode(secret))
 }

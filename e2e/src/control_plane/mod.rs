@@ -54,9 +54,11 @@ impl ControlPlane {
         let scratch = Scratch::new()?;
         let credentials = Credentials::generate(&scratch, &["127.0.0.1", "localhost"])?;
         let (api_port, etcd_ports) = (Port::reserve()?, [Port::reserve()?, Port::reserve()?]);
-        let admin =
-            credentials.kubeconfig(&format!("https://{api_port}"), &credentials.admin_token);
-        let kubeconfig = scratch.write("kubeconfig", admin)?;
+        let identity = |file, token| {
+            scratch.write(file, credentials.kubeconfig(&format!("https://{api_port}"), token))
+        };
+        let kubeconfig = identity("kubeconfig", &credentials.admin_token)?;
+        let as_scheduler = identity("default-scheduler.kubeconfig", &credentials.scheduler_token)?;
         let kubernetes = |program: &str| -> Result<Launch> {
             let log = scratch.join(&format!("{program}.log"));
             Ok(Launch::new(tools::kubernetes(program)?, log).env("GOGC", GOGC))
@@ -77,7 +79,7 @@ impl ControlPlane {
         let defaults = json!({
             "apiVersion": "kubescheduler.config.k8s.io/v1",
             "kind": "KubeSchedulerConfiguration",
-            "clientConnection": {"kubeconfig": kubeconfig},
+            "clientConnection": {"kubeconfig": as_scheduler},
             "leaderElection": {"leaderElect": false},
         });
         let configuration = merged(defaults, configuration).to_string();

@@ -1,26 +1,22 @@
 //! The `fill` command: trace files in, a table out.
 
-use std::{num::NonZeroUsize, path::PathBuf, time::Duration};
+use std::{num::NonZeroUsize, time::Duration};
 
 use anyhow::Result;
-use gpu_backfill_cli::trace::{draw_fill, read_nodes, read_pods};
+use gpu_backfill_cli::trace::draw_fill;
 use indicatif::{ProgressBar, ProgressStyle};
 use tokio::time::sleep;
 
 use super::{Outcome, Share};
-use crate::{contender::Contender, task::Task};
+use crate::{contender::Contender, task::Task, trace_files::TraceFiles};
 
 /// How often progress is logged where there is no terminal to draw a bar on.
 const LOG_PERIOD: Duration = Duration::from_secs(5);
 
 #[derive(clap::Args)]
 pub struct Arguments {
-    /// The trace's node list, such as openb_node_list_all_node.csv
-    #[arg(long, value_name = "CSV")]
-    nodes: PathBuf,
-    /// The trace's pod list, such as openb_pod_list_cpu250.csv
-    #[arg(long, value_name = "CSV")]
-    pods: PathBuf,
+    #[command(flatten)]
+    trace: TraceFiles,
     /// Use only every Nth node, starting with the first
     #[arg(long, value_name = "N", default_value = "1")]
     every: NonZeroUsize,
@@ -34,9 +30,9 @@ pub struct Arguments {
 
 impl Arguments {
     pub async fn run(self) -> Result<()> {
-        let nodes: Vec<_> =
-            read_nodes(&self.nodes)?.into_iter().step_by(self.every.get()).collect();
-        let drawn = draw_fill(&nodes, &read_pods(&self.pods)?, self.seed)?;
+        let trace = self.trace.read()?;
+        let nodes: Vec<_> = trace.nodes.into_iter().step_by(self.every.get()).collect();
+        let drawn = draw_fill(&nodes, &trace.pods, self.seed)?;
         println!(
             "{} nodes with {} GPUs; seed {} draws {} pods, {} of them CPU-only\n",
             nodes.len(),

@@ -1,16 +1,17 @@
-//! How much backfill slows a GPU pod, with isolation and without, and what the plugin costs.
+//! How much backfill slows a GPU pod, with isolation and without.
 
-use std::time::{Duration, Instant, SystemTime};
+use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, Result};
-use k8s_openapi::api::core::v1::Pod;
+
 use serde_json::json;
 use tokio::time::sleep;
 
-use super::{GpuNode, backfill_on, compile_c};
+use super::{GpuNode, backfill_on, compile_c, container_id};
 use crate::{
     node_tier::{Image, NODE},
     objects::{PodBuilder, pod},
+    samples::spread,
 };
 
 const IMAGE: &str = "localhost/load:1";
@@ -34,10 +35,8 @@ struct Samples(Vec<f64>);
 impl Samples {
     /// The median and the range.
     fn show(&self, unit: impl Fn(f64) -> String) -> String {
-        let mut sorted = self.0.clone();
-        sorted.sort_by(f64::total_cmp);
-        let at = |index: usize| sorted.get(index).map(|&value| unit(value)).unwrap_or_default();
-        format!("{} ({} to {})", at(sorted.len() / 2), at(0), at(sorted.len().saturating_sub(1)))
+        let [least, median, most] = spread(&self.0).map(unit);
+        format!("{median} ({least} to {most})")
     }
 }
 
@@ -62,7 +61,7 @@ impl Arguments {
         let backfill = Container::run(&node, "backfill", backfill).await?;
         let [confining, releasing] = self.reaction_times(&node, &backfill).await?;
         let on = self.speeds(&node, &backfill).await?;
-        let cost = self.cost(&node).await?;
+
         install(&node, false).await?;
         let off = self.speeds(&node, &backfill).await?;
 
@@ -86,7 +85,7 @@ impl Arguments {
         let seconds = |seconds: f64| format!("{seconds:.2} s");
         println!("\nGPU pod created to backfill confined: {}", confining.show(seconds));
         println!("GPU pod deleted to backfill released: {}", releasing.show(seconds));
-        println!("The plugin while it confines backfill: {cost}");
+
         Ok(())
     }
 
@@ -143,25 +142,6 @@ impl Arguments {
         }
         Ok([confining, releasing])
     }
-
-    async fn cost(&self, node: &GpuNode) -> Result<String> {
-        node.run(gpu_pod("Burstable")).await?;
-        let id = container_id(node.plugin_pod().await?)?;
-        let process = format!(
-            "/proc/$(cat /run/containerd/io.containerd.runtime.v2.task/k8s.io/{id}/init.pid)"
-        );
-        let sum = async |program: &str, file: &str| -> Result<f64> {
-            let script = format!("awk '{program} END {{ printf \"%.0f\", sum }}' {process}/{file}");
-            Ok(node.shell(&script).await?.parse()?)
-        };
-        let nanoseconds_run = async || sum("{ sum += $1 }", "task/*/schedstat").await;
-        let (before, start) = (nanoseconds_run().await?, Instant::now());
-        sleep(Duration::from_secs(self.seconds.into()) * self.repeats).await;
-        let share = (nanoseconds_run().await? - before) / 1e9 / start.elapsed().as_secs_f64();
-        let mebibytes = sum("/^VmRSS/ { sum = $2 }", "status").await? / 1024.0;
-        node.delete_pod("gpu").await?;
-        Ok(format!("{mebibytes:.1} MiB resident, {:.2}% of a core", share * 100.0))
-    }
 }
 
 async fn install(node: &GpuNode, isolation: bool) -> Result<()> {
@@ -184,12 +164,6 @@ fn gpu_pod(class: &str) -> PodBuilder {
         _ => pod.cpu(1).limit("cpu", 1).limit("memory", "64Mi"),
     };
     pod.gpus(1)
-}
-
-fn container_id(pod: Pod) -> Result<String> {
-    let statuses = pod.status.and_then(|status| status.container_statuses).unwrap_or_default();
-    let id = statuses.into_iter().find_map(|status| status.container_id).context("no container")?;
-    Ok(id.trim_start_matches("containerd://").to_owned())
 }
 
 /// Reached through containerd, which needs no API server.

@@ -145,6 +145,13 @@ impl Cluster {
     }
 }
 
+/// What containerd calls the pod's first container.
+pub(crate) fn container_id(pod: Pod) -> Result<String> {
+    let statuses = pod.status.and_then(|status| status.container_statuses).unwrap_or_default();
+    let id = statuses.into_iter().find_map(|status| status.container_id).context("no container")?;
+    Ok(id.trim_start_matches("containerd://").to_owned())
+}
+
 fn with_nvml(image: Image, library: &Path) -> Image {
     image.file(&Path::new("/").join(nvml::LIBRARY), library)
 }
