@@ -27,8 +27,8 @@ groups:
           description: >-
             This replica decides nothing until all its watches are current, so it cannot take over either. The metric
             `gpu_backfill_watch_synced` names the resource, and the operator's log gives the API server's answer. If
-            that is Forbidden, run `helm upgrade` to restore the role. If the BackfillPolicy CRD is missing, apply the
-            chart's `crds` folder. Otherwise check the network between the pod and the API server.
+            that is Forbidden, run `helm upgrade` to restore the role. If the BackfillPolicy CRD is missing, run
+            `helm show crds CHART | kubectl apply -f -`. Otherwise check the network between the pod and the API server.
 
       - alert: GpuBackfillGpuPodWaitsForEvictions
         expr: max(gpu_backfill_gpu_pod_longest_eviction_wait_seconds) > max(gpu_backfill_max_grace_period_seconds) + 120
