@@ -52,20 +52,16 @@ pub async fn run(trace: &Trace, seeds: &[u64], report: &mut Report) -> Result<()
     };
     let nodes: Vec<_> = NODES.into_iter().flat_map(of_shape).cloned().collect();
     let capacity = nodes.iter().map(|node| node.gpus as f64).sum::<f64>() * RUN_TIME.as_secs_f64();
-    let start =
-        async |contender: Contender| anyhow::Ok((contender, contender.start(&nodes).await?));
     for seed in seeds {
         let gpu_jobs = window(&trace.pods, capacity, *seed)?;
-        let arenas = [
-            start(Contender::Tainted).await?,
-            start(Contender::Tuned).await?,
-            start(Contender::GpuBackfill).await?,
-        ];
-        // Side by side: each is light, and all then meet the same noise.
-        let [tainted, tuned, ours] = arenas.each_ref().map(|(contender, arena)| {
-            replay(*contender, &arena.cluster, &gpu_jobs, &trace.pods, *seed)
-        });
-        let (tainted, tuned, ours) = tokio::try_join!(tainted, tuned, ours)?;
+        // In turn: side by side they saturate a small machine, and the figures then measure that.
+        let outcome = async |contender: Contender| {
+            let arena = contender.start(&nodes).await?;
+            replay(contender, &arena.cluster, &gpu_jobs, &trace.pods, *seed).await
+        };
+        let tainted = outcome(Contender::Tainted).await?;
+        let tuned = outcome(Contender::Tuned).await?;
+        let ours = outcome(Contender::GpuBackfill).await?;
         let p95 = |outcome: &Outcome| percentile(&outcome.gpu_waits, 0.95);
         for (name, outcome) in [("tainted", &tainted), ("tuned", &tuned), ("ours", &ours)] {
             report.value(

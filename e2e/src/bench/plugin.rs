@@ -23,7 +23,7 @@ pub async fn run(repeats: u64, report: &mut Report) -> Result<()> {
     node.inject_nvml().await?;
     node.install_plugin(0, json!({"advertiseGpus": true, "gpuPollSeconds": POLL_SECONDS})).await?;
     node.set_reserve("100m").await?;
-    node.wait_allocatable(NODE, GPUS, GPUS).await?;
+    node.wait_allocatable(NODE, GPUS, 0).await?;
     // With both, it has backfill to keep confined.
     node.run(backfill_on(NODE, "backfill")).await?;
     node.run(pod("gpu").cpu("250m").gpus(1).bound_to(NODE)).await?;
