@@ -135,6 +135,13 @@ fn a_backlog_is_not_clogged_by_pods_that_the_scenario_never_starts() {
 }
 
 #[test]
+fn a_backlog_keeps_pods_that_start_only_once_the_gpus_are_taken() {
+    let trace = Trace::new(ONE_NODE, &[(2000, 0, 0, 1), (4000, 4, 0, 10)])
+        .with_policy("{reservePerGpu: {cpu: 4}, backfill: {lendReserve: false}}");
+    assert_eq!(trace.figure("--backlog 3 --policy policy.yaml", "coreHoursDone")[1], 12.0 * 10.0);
+}
+
+#[test]
 fn a_traces_pods_stand_for_the_namespaces_that_a_policy_selects() {
     let trace = Trace::new(ONE_NODE, &[(2000, 0, 0, 1), (1000, 1, 0, 2)])
         .with_policy("{backfill: {namespaceSelector: {matchLabels: {team: a}}}}");

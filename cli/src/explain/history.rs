@@ -95,7 +95,7 @@ pub fn explain_placed(subject: &Subject, explanation: &mut Explanation) {
             explanation.add("failed", message, REPLACED);
         }
         let ended = states.filter_map(|(name, state)| Some((name, state.terminated.as_ref()?)));
-        for (name, end) in ended.filter(|(_, end)| end.exit_code != 0) {
+        for (name, end) in ended.filter(|(_, end)| phase == "Failed" && end.exit_code != 0) {
             let reason = end.reason.as_deref().unwrap_or("Error");
             let message =
                 format!("Container {name} ended with exit code {}: {reason}.", end.exit_code);

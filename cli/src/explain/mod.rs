@@ -97,6 +97,12 @@ async fn events(
     events.sort_by_key(|event| std::cmp::Reverse(history::time(event)));
     let latest = events.iter().find_map(|event| event.involved_object.uid.clone());
     let uid = pod.map_or(latest, ResourceExt::uid);
-    events.retain(|event| event.involved_object.uid.is_none() || event.involved_object.uid == uid);
+    let is_its = |event: &Event| event.involved_object.uid == uid;
+    // Some events carry no UID, and one from before the pod is about an earlier pod of the name.
+    let first_seen = events.iter().filter(|event| is_its(event)).filter_map(history::time).min();
+    let born = pod.and_then(ResourceExt::creation_timestamp).map(|time| time.0).or(first_seen);
+    events.retain(|event| {
+        is_its(event) || (event.involved_object.uid.is_none() && history::time(event) >= born)
+    });
     Ok(events)
 }

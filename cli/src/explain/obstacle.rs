@@ -64,10 +64,11 @@ impl<'a> Examination<'a> {
         }
     }
 
-    /// Whether the rule would pass the pod once every other has left.
-    pub fn passes_when_empty(&self) -> bool {
+    /// Whether the limit on backfill would refuse the pod even once every other has left.
+    pub fn exceeds_limit_alone(&self) -> bool {
         let applicant = Applicant::new(&self.snapshot.ledger, self.pod, self.snapshot.now);
-        applicant.judge_without(self.node, Some(&|_| true)).is_ok()
+        let verdict = applicant.judge_without(self.node, Some(&|_| true));
+        verdict.is_err_and(|refusal| refusal.reason == Reason::BackfillLimit)
     }
 
     /// Only our scheduler asks the extender.

@@ -136,13 +136,13 @@ fn after_refusal(reason: Reason, closest: &Examination, wait: &str) -> String {
             let differs = policy.is_some_and(|p| p.limit != p.limit_while_gpus_busy);
             let applies = pod.kind == PodKind::Protected || closest.node.usage().gpus > 0;
             let field = if differs && applies { "limit and limitWhileGpusBusy" } else { "limit" };
-            if closest.passes_when_empty() {
-                format!("{wait} for pods to finish. Or raise backfill.{field} {of}.")
-            } else {
+            if closest.exceeds_limit_alone() {
                 format!(
                     "It exceeds the limit by itself. {}, or raise backfill.{field} {of}.",
                     shrink(pod)
                 )
+            } else {
+                format!("{wait} for pods to finish. Or raise backfill.{field} {of}.")
             }
         }
         Reason::NoIdleRoom => {

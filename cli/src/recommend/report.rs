@@ -114,7 +114,7 @@ impl Evidence {
         }
         if self.replaces_existing {
             lines.push(
-                "It replaces the policy of this name, and resets that one's mode and limits."
+                "It replaces the policy of this name, sets the mode to Enforce, and may reset its limits."
                     .into(),
             );
         }

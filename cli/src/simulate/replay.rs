@@ -7,7 +7,7 @@ use std::collections::{BTreeMap, BinaryHeap, HashMap, VecDeque};
 use std::sync::Arc;
 
 use gpu_backfill_policy::ledger::Slot;
-use gpu_backfill_policy::{Ledger, NodeRecord, PodRecord, eviction};
+use gpu_backfill_policy::{Ledger, NodeRecord, PodRecord, Policy, eviction};
 use indicatif::ProgressBar;
 use jiff::{SignedDuration, Timestamp};
 use rand::SeedableRng;
@@ -83,17 +83,7 @@ impl Replay<'_> {
         let workload = self.workload;
         let mut arrivals = workload.arrivals.iter().peekable();
         let mut random = ChaCha8Rng::seed_from_u64(workload.backlog.as_ref().map_or(0, |b| b.seed));
-        // One that never starts would hold its place in the queue, until such pods were all of it.
-        let choices = workload.backlog.iter().flat_map(|backlog| &backlog.choices);
-        let mut starts = HashMap::new();
-        let choices: Vec<_> = choices
-            .copied()
-            .filter(|job| {
-                *starts
-                    .entry(job.shape)
-                    .or_insert_with(|| self.could_start(&workload.shapes[job.shape]))
-            })
-            .collect();
+        let choices = self.backlog_choices();
         while self.now <= workload.length {
             self.meter.advance(self.now);
             while let Some(event) = self.due_event() {
@@ -118,9 +108,19 @@ impl Replay<'_> {
         }
     }
 
-    fn could_start(&self, shape: &Shape) -> bool {
-        let open = (0..self.listed.len()).filter(|slot| shape.accepts(&self.listed[*slot]));
-        scheduler::decide(&self.ledger, &shape.record, open, timestamp(self.now)).is_some()
+    /// A pod that never starts would hold its place in the queue, until such pods were all of it.
+    fn backlog_choices(&self) -> Vec<Job> {
+        let Some(backlog) = &self.workload.backlog else { return Vec::new() };
+        // A reserve that is not lent still opens up once modest GPU pods have come.
+        let mut lenient = self.ledger.clone();
+        let lending = |policy: &Policy| Policy { lend_reserve: true, ..policy.clone() };
+        lenient.set_policies(self.ledger.policies().map(lending));
+        let could_start = |shape: &Shape| {
+            let open = (0..self.listed.len()).filter(|slot| shape.accepts(&self.listed[*slot]));
+            scheduler::decide(&lenient, &shape.record, open, timestamp(self.now)).is_some()
+        };
+        let starts: Vec<_> = self.workload.shapes.iter().map(could_start).collect();
+        backlog.choices.iter().copied().filter(|job| starts[job.shape]).collect()
     }
 
     fn due_event(&mut self) -> Option<Event> {

@@ -223,8 +223,9 @@ fn explain_names_a_containers_end_and_a_taints_eviction() -> Result<()> {
         assert_says(&killed, "Raise its memory limit.");
 
         // No controller here acts on taints, so these are its events as it words them.
+        let marking = "Marking for deletion";
         for (pod, verb) in
-            [("removed", "Marking for deletion"), ("spared", "Cancelling deletion of")]
+            [("removed", marking), ("killed", marking), ("spared", "Cancelling deletion of")]
         {
             let about = json!({"kind": "Pod", "namespace": stage.namespace(), "name": pod});
             stage
@@ -234,11 +235,17 @@ fn explain_names_a_containers_end_and_a_taints_eviction() -> Result<()> {
                     "metadata": {"name": pod},
                     "involvedObject": about,
                     "reason": "TaintManagerEviction",
+                    "lastTimestamp": "2020-01-01T00:00:00Z",
                     "message": format!("{verb} Pod {}/{pod}", stage.namespace()),
                 }))
                 .await?;
         }
         assert_eq!(causes(&plugin.explain("removed").await?), ["evicted_by_taint"]);
+        assert_eq!(
+            causes(&plugin.explain("killed").await?),
+            ["container_failed"],
+            "that was a namesake"
+        );
         assert_says(&plugin.run(&["explain", "spared"]).await?.stderr, "there is no pod spared");
         Ok(())
     })
