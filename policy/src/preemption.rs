@@ -59,16 +59,10 @@ pub fn choose(
         let trimmed = spare_victims(pod, record, node, &victims, now).filter(|_| all_known);
         let live = trimmed.as_ref().unwrap_or(&victims).iter().filter(|v| !node.is_leaving(v));
         let lost = fit::work_lost(live.clone().copied(), now);
-        // A loose GPU fit can shut out a large job for days, which outweighs any lost CPU work.
-        let order = (
-            candidate.broken_budgets,
-            top_priority,
-            pass,
-            rank.free_gpus,
-            lost,
-            rank,
-            live.count(),
-        );
+        // Breaking into an empty node can shut out a large job, which outweighs any lost CPU work.
+        let broken_into = if left.gpus == 0 { rank.free_gpus } else { 0 };
+        let order =
+            (candidate.broken_budgets, top_priority, pass, broken_into, lost, rank, live.count());
         let victims = trimmed.map(|kept| kept.iter().map(|victim| victim.uid.clone()).collect());
         Some((order, Candidate { victims: victims.unwrap_or(candidate.victims), ..candidate }))
     };

@@ -103,7 +103,7 @@ fn backfill_preempts_no_gpu_pod_and_nowhere_that_one_is_nominated() {
 }
 
 #[test]
-fn candidates_rank_by_budgets_victim_priority_gpu_fit_and_work_lost() {
+fn candidates_rank_by_budgets_victim_priority_whole_nodes_and_work_lost() {
     let nodes = [
         node("budget", 16, 1),
         node("firm", 16, 1),
@@ -135,7 +135,7 @@ fn candidates_rank_by_budgets_victim_priority_gpu_fit_and_work_lost() {
 }
 
 #[test]
-fn a_tighter_gpu_fit_beats_less_lost_work() {
+fn among_nodes_whose_gpus_are_in_use_less_lost_work_beats_a_tighter_fit() {
     let nodes = [node("tight", 16, 2), node("loose", 16, 4), node("empty", 16, 2)];
     let pods = [
         gpu("g", 2, 1).on("tight"),
@@ -151,7 +151,7 @@ fn a_tighter_gpu_fit_beats_less_lost_work() {
     ];
     let chosen =
         choose(&cluster(reserve_2(json!({})), &nodes, &pods), &gpu("p", 4, 1), &candidates);
-    assert_eq!(chosen, Some(candidate("tight", &["old"])));
+    assert_eq!(chosen, Some(candidate("loose", &["young"])));
 }
 
 #[test]
