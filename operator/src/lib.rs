@@ -40,7 +40,8 @@ pub async fn run(config: Config) -> anyhow::Result<()> {
     access.connect_timeout = Some(context::CALL_TIMEOUT);
     let hostname =
         std::fs::read_to_string("/proc/sys/kernel/hostname").context("cannot read the hostname")?;
-    let cx = Arc::new(Context::new(config, access.try_into()?, hostname.trim().into()));
+    let client = gpu_backfill_connect::client(access)?;
+    let cx = Arc::new(Context::new(config, client, hostname.trim().into()));
 
     let mut parts = JoinSet::new();
     parts.spawn(serve(cx.config.extender_address, extender::routes(cx.clone())));

@@ -67,7 +67,7 @@ impl Connection {
         }
         let unlimited = options.request_timeout.is_zero();
         let timeout = if unlimited { Duration::MAX } else { options.request_timeout };
-        Ok(Self { client: config.try_into()?, timeout })
+        Ok(Self { client: gpu_backfill_connect::client(config)?, timeout })
     }
 
     /// Hands each object to `keep` a page at a time, so that a large cluster is never held whole.

@@ -8,7 +8,6 @@ use std::{sync::Arc, time::Duration};
 use anyhow::{Context, Result};
 use devices::Devices;
 use guard::Guard;
-use kube::Client;
 use tokio::{
     net::TcpListener,
     signal::unix::{SignalKind, signal},
@@ -26,7 +25,8 @@ pub async fn run(options: Options) -> Result<()> {
     let (mut terminate, mut interrupt) =
         (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
     let node = options.node_name.as_deref().context("--node-name is required")?;
-    let client = Client::try_default().await.context("cannot find the cluster")?;
+    let access = kube::Config::infer().await.context("cannot find the cluster")?;
+    let client = gpu_backfill_connect::client(access)?;
     let metrics = Arc::new(Metrics::new(node));
     let listener = TcpListener::bind(options.status_address.as_slice())
         .await
