@@ -20,6 +20,7 @@ impl Verifier {
         let trusted: Vec<CertificateDer> = trusted.iter().cloned().map(Into::into).collect();
         let mut roots = RootCertStore::empty();
         roots.add_parsable_certificates(trusted.iter().cloned());
+        #[expect(deprecated, reason = "ring has no post-quantum algorithms, but kube uses it too")]
         let provider = rustls::crypto::ring::default_provider().into();
         let usual =
             WebPkiServerVerifier::builder_with_provider(roots.into(), provider).build().ok()?;
