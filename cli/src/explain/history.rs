@@ -11,6 +11,8 @@ use crate::output::age;
 
 const REPLACED: &str =
     "Its controller, if it has one, makes a new pod. A bare pod has to be created again.";
+const RAISE_LIMIT: &str =
+    "Raise its memory limit. Backfill that states none gets one equal to its request.";
 
 const TAINT_EVENT: &str = "TaintManagerEviction";
 
@@ -100,9 +102,9 @@ pub fn explain_placed(subject: &Subject, explanation: &mut Explanation) {
             let message =
                 format!("Container {name} ended with exit code {}: {reason}.", end.exit_code);
             let next = match reason {
-        "OOMKilled" if pod.kind.is_backfill() => "Raise its memory limit. Backfill that states none gets one equal to its request.".into(),
-        _ => format!("kubectl -n {} logs {} -c {name}", pod.namespace, pod.name),
-    };
+                "OOMKilled" if pod.kind.is_backfill() => RAISE_LIMIT.into(),
+                _ => format!("kubectl -n {} logs {} -c {name}", pod.namespace, pod.name),
+            };
             explanation.add("container_failed", message, next);
         }
         (State::Finished, format!("has ended {place}: {phase}."))

@@ -14,7 +14,6 @@ use std::{fs, path::PathBuf};
 
 use anyhow::{Context, Result, anyhow};
 use clap::ValueEnum;
-
 use tokio::time::timeout;
 
 use crate::{

@@ -3,7 +3,6 @@
 use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, Result};
-
 use serde_json::json;
 use tokio::time::sleep;
 
