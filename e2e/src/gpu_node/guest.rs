@@ -28,9 +28,10 @@ pub const NUMA_NODES: [&str; 2] = ["0-3", "4-7"];
 
 /// What qemu's private network gives its first machine. `guest.sh` has it too.
 const ADDRESS: &str = "10.0.2.15";
+const SUBNET: &str = "10.0.2.0/24";
 const KUBELET_PORT: u16 = 10251;
-/// The first addresses that pods get. The device plugin starts before a test's own pods.
-const FIRST_PODS: [&str; 4] = ["10.0.2.100", "10.0.2.101", "10.0.2.102", "10.0.2.103"];
+/// The last part of the addresses that pods get, which are used again when all have been.
+const POD_ADDRESSES: [u8; 2] = [100, 131];
 const KERNEL_PACKAGE: &str = "linux-image-cloud-amd64";
 /// Each after those that it needs.
 const MODULES: [&str; 14] = [
@@ -104,9 +105,10 @@ impl Guest {
         make_disk(&files, tier, kubelet)?;
         // The API server reaches the kubelet and the plugin's metrics only if qemu forwards them.
         let mut nic = "user,model=virtio-net-pci,ipv6=off".to_owned();
-        let metrics = FIRST_PODS.map(|address| (address, METRICS_PORT));
-        for (address, port) in metrics.into_iter().chain([(ADDRESS, KUBELET_PORT)]) {
-            tier.shell(&format!("ip route add local {address} dev lo src {NODE_ADDRESS}")).await?;
+        tier.shell(&format!("ip route add local {SUBNET} dev lo src {NODE_ADDRESS}")).await?;
+        let pods = POD_ADDRESSES[0]..=POD_ADDRESSES[1];
+        let metrics = pods.map(|last| (pod_address(last), METRICS_PORT));
+        for (address, port) in metrics.chain([(ADDRESS.to_owned(), KUBELET_PORT)]) {
             nic += &format!(",hostfwd=tcp:{address}:{port}-{address}:{port}");
         }
 
@@ -163,6 +165,10 @@ impl Guest {
         let tail: Vec<_> = log.lines().skip(log.lines().count().saturating_sub(30)).collect();
         format!("--- end of the console\n{}", tail.join("\n"))
     }
+}
+
+fn pod_address(last: u8) -> String {
+    format!("10.0.2.{last}")
 }
 
 fn shell_in(folder: &Path, script: &str) -> Result<String> {
@@ -254,8 +260,9 @@ fn configure(root: &Path, tier: &NodeTier, kubelet: Value) -> Result<()> {
         containerd.runtimes.runc.options.SystemdCgroup = {}"#,
         kubelet["cgroupDriver"] == "systemd"
     );
+    let [first, last] = POD_ADDRESSES.map(pod_address);
     let range =
-        json!({"subnet": "10.0.2.0/24", "rangeStart": FIRST_PODS[0], "gateway": "10.0.2.2"});
+        json!({"subnet": SUBNET, "rangeStart": first, "rangeEnd": last, "gateway": "10.0.2.2"});
     let network = json!({
         "cniVersion": "0.4.0",
         "name": "pods",
