@@ -28,7 +28,7 @@ const SHORTEST_PERIOD: Duration = Duration::from_millis(50);
 const KUBELET_PATIENCE: Duration = Duration::from_secs(30);
 /// The kubelet can list a pod before it has assigned the pod's CPUs and devices.
 const ADMISSION_TIME: Duration = Duration::from_secs(15);
-/// For asking the kubelet at other times.
+/// For asking the kubelet, and for reading every pod's cgroups, at other times.
 const SETTLED_PERIOD: Duration = Duration::from_secs(5);
 
 pub struct Guard {
@@ -99,11 +99,12 @@ impl Guard {
         tokio::time::sleep(SHORTEST_PERIOD.saturating_sub(since_last)).await;
         self.last_pass = Some(Instant::now());
 
-        let refreshed = self.refresh_assignments(view).await;
+        let is_settled = self.is_settled(view);
+        let refreshed = if is_settled { Ok(()) } else { self.refresh_assignments(view).await };
         let outcome = match (&mut self.isolator, &self.assignments) {
             (Some(isolator), Some(assignments)) => {
                 let (gpus, offer) = (devices.gpus(), &devices.offer());
-                Some(isolator.reconcile(&Situation { view, assignments, gpus, offer }))
+                Some(isolator.reconcile(&Situation { view, assignments, gpus, offer, is_settled }))
             }
             _ => {
                 self.last_pass = None;
@@ -131,18 +132,18 @@ impl Guard {
         self.isolator.map_or(Ok(()), Isolator::undo)
     }
 
-    async fn refresh_assignments(&mut self, view: &NodeView) -> Result<()> {
+    fn is_settled(&mut self, view: &NodeView) -> bool {
         let is_listed =
             |pod: &NodePod| self.assignments().is_some_and(|a| a.contains_key(&pod.key));
         if view.is_stale || self.pods != view.pods || !view.pods.iter().all(is_listed) {
             self.pods.clone_from(&view.pods);
             self.unsettled = Instant::now();
         }
-        if self.unsettled.elapsed() > ADMISSION_TIME
+        self.unsettled.elapsed() > ADMISSION_TIME
             && self.kubelet_answered.elapsed() < SETTLED_PERIOD
-        {
-            return Ok(());
-        }
+    }
+
+    async fn refresh_assignments(&mut self, view: &NodeView) -> Result<()> {
         let answer = self.pod_resources.assignments().await;
         if answer.is_err() {
             self.unsettled = Instant::now();

@@ -1,11 +1,16 @@
 //! Keeps backfill pods off the CPUs of GPU pods, and has scavengers give way to every other pod.
 
+mod confirmed;
 #[cfg(test)]
 mod tests;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    path::PathBuf,
+};
 
 use anyhow::Result;
+use confirmed::Confirmed;
 use gpu_backfill_policy::PodKind;
 
 use crate::{
@@ -23,6 +28,8 @@ pub struct Situation<'a> {
     pub assignments: &'a Assignments,
     pub gpus: &'a [Gpu],
     pub offer: &'a Offer,
+    /// Nothing has happened lately that makes the kubelet rewrite cgroups, and all were read not long ago.
+    pub is_settled: bool,
 }
 
 impl Situation<'_> {
@@ -68,7 +75,9 @@ pub struct Isolator {
     shared: CpuSet,
     /// The pods that may be confined. `None` at first, when an earlier process may have left any so.
     touched: Option<BTreeSet<String>>,
+    confined: Confirmed<(CpuSet, Vec<PathBuf>)>,
     weights: Option<Weights>,
+    idle: Confirmed<()>,
     /// The scavengers that may be idle, each with the CPU request that the kubelet sees.
     idled: BTreeMap<String, i64>,
     /// Whether the kubelet would misread `cpu.idle`. `None` unless it reads weights.
@@ -84,7 +93,9 @@ impl Isolator {
             cgroups,
             shared,
             touched,
+            confined: Confirmed::default(),
             weights,
+            idle: Confirmed::default(),
             idled,
             misreads_idle,
             confines_memory: false,
@@ -105,9 +116,14 @@ impl Isolator {
     pub fn reconcile(&mut self, situation: &Situation) -> Result<Outcome> {
         self.misreads_idle = match self.misreads_idle {
             _ if !situation.view.occupants.kubelet_reads_weights => None,
-            None => Some(!self.weights()?.shows_idle_as_no_request().unwrap_or(false)),
+            None => {
+                let weights = Self::weights(&mut self.weights, &self.mounts)?;
+                Some(!weights.shows_idle_as_no_request().unwrap_or(false))
+            }
             known => known,
         };
+        self.confined.begin_pass(situation.is_settled);
+        self.idle.begin_pass(situation.is_settled);
         let may_lend = !self.misreads_idle();
         let cgroups = self.find_cgroups()?;
         let pinned = situation.assignments.values().flat_map(|a| a.exclusive_cpus.iter()).collect();
@@ -126,8 +142,10 @@ impl Isolator {
                 continue;
             }
             to_confine.insert(pod.uid.clone());
-            match cgroups.confine(&pod.uid, cpus) {
-                Ok(has_cgroup) => confined_pods += usize::from(has_cgroup),
+            let Some(groups) = cgroups.cpuset_groups(&pod.uid) else { continue };
+            let confine = || cgroups.confine(&pod.uid, cpus).map(|()| true);
+            match self.confined.ensure(&pod.uid, (cpus.clone(), groups), confine) {
+                Ok(_) => confined_pods += 1,
                 Err(error) => failure = Some(error),
             }
         }
@@ -153,10 +171,9 @@ impl Isolator {
         self.cgroups.take().map_or_else(|| Cgroups::for_cpusets(&self.mounts.cgroups), Ok)
     }
 
-    fn weights(&mut self) -> Result<&Weights> {
-        let weights =
-            self.weights.take().map_or_else(|| Weights::find(&self.mounts.cgroups), Ok)?;
-        Ok(self.weights.insert(weights))
+    fn weights<'a>(kept: &'a mut Option<Weights>, mounts: &Mounts) -> Result<&'a Weights> {
+        let weights = kept.take().map_or_else(|| Weights::find(&mounts.cgroups), Ok)?;
+        Ok(kept.insert(weights))
     }
 
     /// Returns how many are idle.
@@ -165,11 +182,12 @@ impl Isolator {
         if self.idled.is_empty() {
             return Ok(0);
         }
-        let (is_misread, weights) = (self.misreads_idle(), self.weights()?);
+        let is_misread = self.misreads_idle();
+        let weights = Self::weights(&mut self.weights, &self.mounts)?;
         let outcomes = Vec::from_iter(view.scavengers().map(|pod| match is_misread {
             // The kubelet may have been upgraded under a running pod.
             true => weights.restore(&pod.uid, pod.request.cpu).map(|()| false),
-            false => weights.make_idle(&pod.uid),
+            false => self.idle.ensure(&pod.uid, (), || weights.make_idle(&pod.uid)),
         }));
         outcomes.into_iter().map(|is_idle| is_idle.map(usize::from)).sum()
     }

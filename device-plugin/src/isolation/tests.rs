@@ -15,6 +15,7 @@ struct Node {
     view: NodeView,
     assignments: Assignments,
     offer: Offer,
+    is_settled: bool,
 }
 
 fn key(name: &str) -> (String, String) {
@@ -40,6 +41,7 @@ impl Node {
             },
             assignments: PODS.map(|name| (key(name), Assignment::default())).into(),
             offer: Offer::new(Topology::new((0..6).map(core).collect()), &[], 0, |_| None),
+            is_settled: false,
         };
         node.assignments.get_mut(&key("pinned")).unwrap().exclusive_cpus.extend([5]);
         for pod in PODS {
@@ -80,8 +82,14 @@ impl Node {
     }
 
     fn reconcile(&self, isolator: &mut Isolator) -> Result<Outcome> {
-        let Self { view, assignments, offer, .. } = self;
-        isolator.reconcile(&Situation { view, assignments, gpus: &[], offer })
+        let Self { view, assignments, offer, is_settled, .. } = self;
+        isolator.reconcile(&Situation {
+            view,
+            assignments,
+            gpus: &[],
+            offer,
+            is_settled: *is_settled,
+        })
     }
 }
 
@@ -134,6 +142,26 @@ fn a_cpuset_rewritten_by_someone_else_is_put_right_only_while_a_gpu_pod_runs() {
     fs::write(node.file("backfill"), "1").unwrap();
     node.reconcile(&mut isolator).unwrap();
     assert_eq!(node.cpus()[0], "1");
+}
+
+#[test]
+fn a_settled_node_is_not_read_again_but_for_a_new_container_or_new_cpus() {
+    let mut node = Node::new();
+    node.is_settled = true;
+    let mut isolator = node.isolator();
+    let mut after_rewriting = |node: &Node, container: &str| {
+        let file = format!("cpuset/kubepods/podbackfill/{container}/cpuset.cpus");
+        node.write(&file, "0-4");
+        assert_eq!(node.reconcile(&mut isolator).unwrap().confined_pods, 1);
+        node.read(&file)
+    };
+    for container in ["container", "restarted"] {
+        assert_eq!([(); 3].map(|()| after_rewriting(&node, container)), ["0-2", "0-2", "0-4"]);
+    }
+    node.is_settled = false;
+    assert_eq!(after_rewriting(&node, "container"), "0-2");
+    (node.is_settled, node.view.gpu_pods[0].owed_millicpus) = (true, 3000);
+    assert_eq!(after_rewriting(&node, "container"), "0-1");
 }
 
 #[test]

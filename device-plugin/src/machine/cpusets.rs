@@ -4,7 +4,7 @@
 //! the pod's cgroup, which the kernel intersects with whatever its containers are given. On v1 it
 //! means the containers', since a narrowed pod would make the manager's own writes fail.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use gpu_backfill_policy::units::CpuSet;
@@ -34,8 +34,14 @@ impl Cgroups {
         read_cpu_list(&self.kubepods.join(file)).context("pods have no cpuset controller")
     }
 
-    /// Keeps a pod on `cpus`. Returns false if it has no cgroup, not yet or no longer.
-    pub fn confine(&self, pod_uid: &str, cpus: &CpuSet) -> Result<bool> {
+    /// The cgroups in which a pod's cpusets are set. `None` if it has none, not yet or no longer.
+    pub fn cpuset_groups(&self, pod_uid: &str) -> Option<Vec<PathBuf>> {
+        let pod = self.pod(pod_uid)?;
+        Some(if self.version == Version::V1 { children(&pod) } else { vec![pod] })
+    }
+
+    /// Keeps a pod on `cpus`.
+    pub fn confine(&self, pod_uid: &str, cpus: &CpuSet) -> Result<()> {
         self.set_for_pod(pod_uid, CPUS, &|_| cpus.clone())
     }
 
@@ -44,25 +50,21 @@ impl Cgroups {
         let narrowed = |current: &CpuSet| {
             Some(current.intersection(nodes)).filter(|it| !it.is_empty()).unwrap_or(nodes.clone())
         };
-        self.set_for_pod(pod_uid, MEMORY_NODES, &narrowed).map(drop)
+        self.set_for_pod(pod_uid, MEMORY_NODES, &narrowed)
     }
 
-    fn set_for_pod(&self, pod_uid: &str, file: &str, choose: Choice) -> Result<bool> {
-        let Some(pod) = self.pod(pod_uid) else { return Ok(false) };
-        match self.version {
-            Version::V1 => {
-                children(&pod).iter().try_for_each(|container| set_tree(container, file, choose))?
-            }
-            Version::V2 => unless_gone(&pod, set(&pod, file, choose))?,
-        }
-        Ok(true)
+    fn set_for_pod(&self, pod_uid: &str, file: &str, choose: Choice) -> Result<()> {
+        self.cpuset_groups(pod_uid).iter().flatten().try_for_each(|group| match self.version {
+            Version::V1 => set_tree(group, file, choose),
+            Version::V2 => unless_gone(group, set(group, file, choose)),
+        })
     }
 
     /// Undoes [`Self::confine`]. `shared` are the CPUs that the kubelet leaves to ordinary pods.
     pub fn release(&self, pod_uid: &str, shared: &CpuSet) -> Result<()> {
         let Some(pod) = self.pod(pod_uid) else { return Ok(()) };
         match self.version {
-            Version::V1 => self.confine(pod_uid, shared).map(drop),
+            Version::V1 => self.confine(pod_uid, shared),
             // Empty means "as the parent", but most kernels refuse it for a cgroup with processes.
             Version::V2 => unless_gone(
                 &pod,
@@ -126,7 +128,7 @@ mod tests {
             let mount =
                 tree(&[("cgroup.controllers", ""), (&pod_file, ""), (&container_file, "0-3")]);
             let cgroups = Cgroups::for_cpusets(mount.path()).unwrap();
-            assert!(cgroups.confine("a-b", &"0-1".parse().unwrap()).unwrap(), "{pod}");
+            cgroups.confine("a-b", &"0-1".parse().unwrap()).unwrap();
             assert_eq!([cpus_of(&mount, pod), cpus_of(&mount, &container)], ["0-1", "0-3"]);
             cgroups.release("a-b", &"0-3".parse().unwrap()).unwrap();
             assert_eq!(cpus_of(&mount, pod), "");
@@ -153,7 +155,8 @@ mod tests {
     fn a_pod_without_a_cgroup_is_no_error() {
         let mount = tree(&[("cpuset/kubepods/cpuset.cpus", "0-3")]);
         let cgroups = Cgroups::for_cpusets(mount.path()).unwrap();
-        assert!(!cgroups.confine("a-b", &"0".parse().unwrap()).unwrap());
+        assert_eq!(cgroups.cpuset_groups("a-b"), None);
+        cgroups.confine("a-b", &"0".parse().unwrap()).unwrap();
     }
 
     #[test]
