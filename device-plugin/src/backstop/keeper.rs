@@ -49,7 +49,7 @@ impl Keeper {
         let Self { setup: Setup { mounts, cpus, guards_memory, own_pod, .. }, victims, .. } = self;
         let begun = victims.begin(occupants, now);
         let memory = guards_memory.then(|| {
-            let start = || MemoryWatch::start(mounts, *cpus);
+            let start = || MemoryWatch::start(mounts, *cpus, occupants);
             look(&mut self.memory, start, |watch| watch.pass(occupants, victims, now))
         });
         let start = || PidWatch::start(mounts);

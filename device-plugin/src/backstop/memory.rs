@@ -10,7 +10,7 @@ use anyhow::Result;
 use gpu_backfill_policy::PodRecord;
 use k8s_openapi::jiff::Timestamp;
 
-use super::{Occupants, victims::Victims};
+use super::{Occupants, quota_brake::QuotaBrake, victims::Victims};
 use crate::{
     machine::{Holding, Machine, MemoryCgroups, Mounts, Reclaim},
     shortage::Manner,
@@ -39,6 +39,8 @@ pub struct MemoryState {
 
 pub struct MemoryWatch {
     cgroups: MemoryCgroups,
+    /// Only on cgroup v1.
+    quota_brake: Option<QuotaBrake>,
     cpus: usize,
     /// Of the borrowers that had a cgroup at the last survey, which can outlast the pod.
     holdings: HashMap<Arc<str>, Holding>,
@@ -53,13 +55,16 @@ pub struct MemoryWatch {
 }
 
 impl MemoryWatch {
-    pub fn start(mounts: &Mounts, cpus: usize) -> Result<Self> {
+    pub fn start(mounts: &Mounts, cpus: usize, occupants: &Occupants) -> Result<Self> {
         let cgroups = MemoryCgroups::find(mounts)?;
         cgroups.clear_brake()?;
+        let quota_brake =
+            cgroups.is_v1().then(|| QuotaBrake::start(mounts, &occupants.gpu_pods)).transpose()?;
         let (holdings, surveyed, earlier, reclaim, reclaimed) = Default::default();
         let (beyond_requests, lasting_kernel) = (0, 0);
         Ok(Self {
             cgroups,
+            quota_brake,
             cpus,
             holdings,
             surveyed,
@@ -135,9 +140,17 @@ impl MemoryWatch {
             node.is_tight() && self.holdings.values().any(|it| it.held() > NEGLIGIBLE);
         let drops_cache = is_contested && node.calls_for_reclaim(self.reclaim.is_some());
         self.drop_cache(drops_cache, now)?;
-        let brake_is_set = match is_contested {
-            true => self.cgroups.brake(pods, node.room_before_braking(), drops_cache)?,
-            false => self.cgroups.release_brake().map(|()| false)?,
+        let brake_is_set = match &mut self.quota_brake {
+            Some(brake) => {
+                let watched = occupants.gpu_pods.iter().filter(|_| is_contested && node.is_short());
+                let held = watched.filter_map(|uid| Some((uid, self.cgroups.holding(uid)?.held())));
+                brake.set(&Vec::from_iter(held), is_ending && node.room_before_braking() <= 0)?
+            }
+            None if is_contested => {
+                self.cgroups.brake(pods, node.room_before_braking(), drops_cache)?;
+                true
+            }
+            None => self.cgroups.release_brake().map(|()| false)?,
         };
         let pause = match occupants.borrowers().next() {
             _ if is_ending || self.reclaim.is_some() => NodeMemory::SHORTEST_PAUSE,
@@ -160,8 +173,7 @@ impl MemoryWatch {
 
     /// The kubelet evicts when either the machine or the pods' common cgroup nears its end.
     fn measure(&self, allocatable: i64, pods: Holding, limit: i64, machine: Machine) -> NodeMemory {
-        let is_v1 = self.cgroups.force_empty_file().is_some();
-        let doubtful = if is_v1 { pods.kernel - self.lasting_kernel } else { 0 };
+        let doubtful = if self.cgroups.is_v1() { pods.kernel - self.lasting_kernel } else { 0 };
         let node = NodeMemory { allocatable, doubtful, ..NodeMemory::default() };
         // The pods' limit is above what is allocatable by the kubelet's threshold, if it sets one.
         let threshold = (limit.min(machine.total) - allocatable).clamp(0, node.margin().max(0));

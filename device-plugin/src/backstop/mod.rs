@@ -5,9 +5,12 @@ mod keeper;
 mod memory;
 mod own_weight;
 mod pids;
+mod quota_brake;
 #[cfg(test)]
 mod tests;
 mod victims;
+
+use std::sync::Arc;
 
 use gpu_backfill_policy::PodRecord;
 pub use keeper::{Keeper, Pass};
@@ -27,6 +30,8 @@ pub struct Occupants {
     pub backfill: Vec<PodRecord>,
     /// The UIDs of the other pods.
     pub others: Vec<String>,
+    /// Those among them that have GPUs.
+    pub gpu_pods: Vec<Arc<str>>,
     pub kubelet_reads_weights: bool,
 }
 

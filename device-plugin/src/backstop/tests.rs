@@ -33,7 +33,7 @@ impl Node {
             firm_memory: 1000 * MIB,
             backfill: vec![record("a", PodKind::Scavenger), record("b", PodKind::Evictable)],
             others: vec!["other".into()],
-            kubelet_reads_weights: false,
+            ..Occupants::default()
         };
         let root = tree(&[
             ("cgroup.controllers", ""),

@@ -152,6 +152,7 @@ impl NodeView {
                 let owed = charge.unwrap_or(record.even_share().times(pod.gpus).cpu);
                 let owed_millicpus = u64::try_from(owed).unwrap_or(0);
                 let lends = view.borrows && !pod.is_weightless_gpu_pod();
+                view.occupants.gpu_pods.push(pod.uid.clone());
                 view.gpu_pods.push(GpuPod {
                     key,
                     record: pod.clone(),

@@ -173,15 +173,19 @@ impl MemoryCgroups {
         })
     }
 
+    pub fn is_v1(&self) -> bool {
+        self.cgroups.version == Version::V1
+    }
+
     /// The file with which cgroup v1 drops the cache of all pods. On v2 the brake does that.
     pub fn force_empty_file(&self) -> Option<PathBuf> {
-        self.brake.is_none().then(|| self.cgroups.kubepods.join("memory.force_empty"))
+        self.is_v1().then(|| self.cgroups.kubepods.join("memory.force_empty"))
     }
 
     /// Has the kernel hold pods to `room` more than they hold now, and with `drops_cache` also to a
-    /// step less than they use. Returns whether it can.
-    pub fn brake(&mut self, pods: Holding, room: i64, drops_cache: bool) -> Result<bool> {
-        let Some(brake) = &mut self.brake else { return Ok(false) };
+    /// step less than they use. It does nothing on v1.
+    pub fn brake(&mut self, pods: Holding, room: i64, drops_cache: bool) -> Result<()> {
+        let Some(brake) = &mut self.brake else { return Ok(()) };
         let lower = pods.usage - STEP;
         let most = if drops_cache { lower.max(pods.held() + STEP) } else { i64::MAX };
         let target = (pods.held() + room).min(most).max(STEP);
@@ -189,8 +193,7 @@ impl MemoryCgroups {
             let next = target.max(current.min(lower));
             (if (next - current).abs() < MIB { current } else { next / MIB * MIB + MARK })
                 .min(theirs)
-        })?;
-        Ok(true)
+        })
     }
 
     /// Takes off a brake that a killed process left.

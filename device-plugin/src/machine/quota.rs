@@ -1,4 +1,4 @@
-//! CPU quotas with which backfill is held back.
+//! CPU quotas with which pods are held back.
 //!
 //! They are set on containers. From Kubernetes 1.36 the kubelet would read a pod's own quota back as
 //! its limit, and cgroup v1 takes no quota for a pod that is below a container's.

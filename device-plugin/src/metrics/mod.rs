@@ -150,7 +150,7 @@ impl Metrics {
             backstop_brake: catalogue.gauge(
                 "memory_backstop_brake_set",
                 "1 while memory is so tight that the kernel is set to slow any pod that would \
-                 outrun the backstop. Always 0 on cgroup v1",
+                 outrun the backstop. On cgroup v1, only while a GPU pod is being slowed",
             ),
             backstop_victims: catalogue.series(
                 "backstop_victims",

@@ -11,9 +11,6 @@ use crate::{
     node_tier::{NODE, NodeTier},
 };
 
-/// cgroup v1 cannot slow a pod while another's shared memory is being freed.
-const FASTEST_BESIDE_SHARED_ON_V1: u32 = 100;
-
 /// The first half of the trials have an operator. `in_guest` runs them on cgroup v2, under qemu.
 pub async fn run(in_guest: bool, trials: u32, seed: u64, report: &mut Report) -> Result<()> {
     let tier = if in_guest { NodeTier::start().await? } else { NodeTier::small(NODE_MIB).await? };
@@ -33,7 +30,6 @@ pub async fn run(in_guest: bool, trials: u32, seed: u64, report: &mut Report) ->
         let (is_scavenger, is_shared): (bool, bool) = (random.random(), random.random());
         let qos = [Qos::BestEffort, Qos::Burstable, Qos::Guaranteed][random.random_range(0..3)];
         let rate = random.random_range(100..=1024);
-        let rate = if is_shared && !is_v2 { FASTEST_BESIDE_SHARED_ON_V1 } else { rate };
         let trial = Trial { qos, rate, is_scavenger, is_shared };
         let outcome = growth.run(&format!("trial-{index}-pod"), trial, async || Ok(())).await?;
         eprintln!("  {trial:?}: {outcome:?}");

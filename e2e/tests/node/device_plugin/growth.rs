@@ -43,7 +43,10 @@ pub async fn every_case(growth: &mut Growth<'_>) -> Result<()> {
     let unrequested = Trial { qos: Qos::BestEffort, is_scavenger: true, rate: 400, ..HEAP };
     growth.survives("upgraded", unrequested, true).await.context("an upgrade")?;
     growth.set_operator(false).await?;
-    shared_memory_comes_back_without_the_operator(growth).await.context("shared memory")
+    shared_memory_comes_back_without_the_operator(growth).await.context("shared memory")?;
+    // Unless it is braked, it reaches the node's end long before the kubelet has freed the volume.
+    let fast = Trial { rate: 1024, is_shared: true, ..HEAP };
+    growth.survives("outrun", fast, false).await.context("the brake").map(drop)
 }
 
 async fn the_readmes_commands_run_backfill_beside_a_gpu_pod(tier: &NodeTier) -> Result<()> {
