@@ -16,10 +16,17 @@ fn row(measure: &'static str, label: &str, figure: &str, columns: &[&str]) -> Ro
 }
 
 pub fn rows() -> Vec<Row> {
-    [does_a_gpu_job_notice(), survival(), how_much_work(), against_stock(), how_large_a_cluster()]
-        .into_iter()
-        .flatten()
-        .collect()
+    [
+        does_a_gpu_job_notice(),
+        survival(),
+        speed_guards(),
+        how_much_work(),
+        against_stock(),
+        how_large_a_cluster(),
+    ]
+    .into_iter()
+    .flatten()
+    .collect()
 }
 
 /// The columns are the twin, evictable pods and scavengers.
@@ -68,6 +75,32 @@ fn survival() -> Vec<Row> {
         rows.push(row("Survival", label, &figure, &["v1", ""]));
         rows.push(row("SurvivalV2", label, &figure, &["", "v2"]));
     }
+    rows
+}
+
+/// The disk's columns are cgroup v1 without the guard, v1 and v2. `maxSlowdown` has one column.
+fn speed_guards() -> Vec<Row> {
+    let mut rows = Vec::new();
+    for label in ["Reading beside writers", "Saving beside writers"] {
+        rows.push(row("UnguardedDisk", label, "*, isolation off", &[label, "", ""]));
+    }
+    for label in [
+        "Reading beside writers",
+        "Reading beside readers",
+        "Saving beside writers",
+        "Saving beside readers",
+        "Backfill's speed on a disk that the GPU pod leaves alone",
+    ] {
+        rows.push(row("Disk", label, "*", &["", label, ""]));
+        rows.push(row("DiskV2", label, "*, cgroup v2", &["", "", label]));
+    }
+    let slowdown = [
+        "Speed beside a harmful neighbour, at first",
+        "Minutes until it is under the limit",
+        "Speed beside a harmful neighbour, after that",
+        "Work of a harmless neighbour",
+    ];
+    rows.extend(slowdown.map(|label| row("Slowdown", label, "*", &[label])));
     rows
 }
 

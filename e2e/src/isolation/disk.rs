@@ -32,7 +32,7 @@ pub enum Setting {
 
 pub async fn run(setting: Setting, turns: Turns, report: &mut Report) -> Result<()> {
     let seconds = turns.seconds;
-    let tier = NodeTier::start().await?.context("the benchmark needs root")?;
+    let tier = NodeTier::quiet(json!({})).await?.context("the benchmark needs root")?;
     let (node, _guest) = match setting {
         Setting::InGuest => {
             let kubelet = json!({"cgroupDriver": "systemd"});

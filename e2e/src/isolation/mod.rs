@@ -21,7 +21,7 @@ use serde_json::{Value, json};
 use crate::{
     bench::{report::Report, runner::Runner},
     gpu_node::GpuNode,
-    node_tier::NODE,
+    node_tier::{NODE, NodeTier},
     objects::{merged, policy},
 };
 
@@ -114,7 +114,8 @@ impl Arguments {
 
 async fn start() -> Result<GpuNode> {
     let kubelet = json!({"maxPods": 120, "nodeStatusUpdateFrequency": "2s"});
-    let node = GpuNode::start(kubelet).await?.context("the benchmark needs root")?;
+    let tier = NodeTier::quiet(kubelet).await?.context("the benchmark needs root")?;
+    let node = GpuNode::on(tier).await?;
     node.import_load().await?;
     node.inject_nvml().await?;
     Ok(node)

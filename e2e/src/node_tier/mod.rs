@@ -24,6 +24,7 @@ use kube::api::{Patch, PatchParams};
 use serde_json::{Value, json};
 
 pub use image::{Image, PRODUCT_REPOSITORY, WORKLOAD_IMAGE};
+use programs::Progress;
 pub(crate) use sandbox::NODE_ADDRESS;
 use sandbox::{Relay, Sandbox};
 
@@ -68,17 +69,25 @@ impl NodeTier {
 
     /// `configuration` is merged into the `KubeletConfiguration`.
     pub async fn with_kubelet(configuration: Value) -> Result<Option<Self>> {
-        Self::prepared(|_| Ok(configuration)).await
+        Self::prepared(Progress::Often, |_| Ok(configuration)).await
+    }
+
+    /// The same for measuring speed, with a control plane that idles as a real one does.
+    pub async fn quiet(configuration: Value) -> Result<Option<Self>> {
+        Self::prepared(Progress::Usual, |_| Ok(configuration)).await
     }
 
     /// A node that pods can exhaust without harm to the machine: they have `mebibytes` of memory and
     /// 1,200 processes, its disk has 2 GiB, and its kubelet has the default eviction thresholds.
     pub async fn small(mebibytes: u64) -> Result<Option<Self>> {
-        Self::prepared(|sandbox| small::shrink(sandbox, mebibytes)).await
+        Self::prepared(Progress::Often, |sandbox| small::shrink(sandbox, mebibytes)).await
     }
 
     /// `prepare` runs before any program, and gives what is merged into the `KubeletConfiguration`.
-    async fn prepared(prepare: impl FnOnce(&Sandbox) -> Result<Value>) -> Result<Option<Self>> {
+    async fn prepared(
+        progress: Progress,
+        prepare: impl FnOnce(&Sandbox) -> Result<Value>,
+    ) -> Result<Option<Self>> {
         if !is_root() {
             let in_ci = env::var_os("CI").is_some_and(|value| !value.is_empty());
             ensure!(!in_ci, "the node tier needs root, and with CI set it may not be skipped");
@@ -96,7 +105,7 @@ impl NodeTier {
         let sandbox = Sandbox::open(&scratch)?;
         let configuration = prepare(&sandbox)?;
         programs::start_containerd(&sandbox, &scratch)?;
-        programs::start_etcd(&sandbox)?;
+        programs::start_etcd(&sandbox, progress)?;
         let api_server_flags = programs::api_server_flags(&credentials, port.number());
         let api_server = sandbox.start(&tools::kubernetes("kube-apiserver")?, &api_server_flags)?;
         let tier = Self {
