@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
-use gpu_backfill_policy::api::names::DEFAULT_SCHEDULER;
+use gpu_backfill_policy::api::names::{DEFAULT_SCHEDULER, MEMORY_BACKSTOP};
 use kube::{
     api::{DeleteParams, ListParams},
     runtime::wait::{await_condition, conditions::is_pod_running},
@@ -30,11 +30,14 @@ const RELIST_PERIOD: Duration = Duration::from_secs(1);
 
 pub async fn run(plan: &Plan, report: &mut Report) -> Result<()> {
     let node = NodeTier::start().await?.context("it needs root")?;
+    node.kubectl(&["label", "node", NODE, "nvidia.com/gpu.present=true"]).await?;
     node.offer_gpus(1).await?;
     // Not routed, a GPU pod goes to the scheduler that it names.
     let (webhook, policies) =
         (json!({"routeGpuPods": false}), json!({"all": {"scavengers": {"enabled": true}}}));
     node.install(json!({"replicas": 1, "webhook": webhook, "policies": policies})).await?;
+    // Without it the GPU pod could reach all memory, and every scavenger would go.
+    node.wait_safeguard(NODE, MEMORY_BACKSTOP, true).await?;
     wait::until("the webhook makes scavengers", async || {
         let admitted = node.dry_run(pod("probe").scavenger()).await?;
         ensure!(admitted["spec"]["priority"] != 0, "the pod is left as it was");
