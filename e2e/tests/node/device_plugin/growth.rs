@@ -31,7 +31,10 @@ async fn with_default_values_backfill_neither_kills_a_gpu_pod_nor_keeps_it_out()
         let mut growth = Growth::begin(&tier, NODE).await?;
         exhaustion::every_case(&growth).await?;
         a_plugin_may_end_only_the_backfill_of_its_own_node(&growth).await?;
-        every_case(&mut growth).await
+        every_case(&mut growth).await?;
+        a_fast_pod_waits_for_a_slow_kubelet_to_free_shared_memory(&growth)
+            .await
+            .context("the brake")
     };
     with_logs(&tier, outcome.await).await
 }
@@ -43,10 +46,18 @@ pub async fn every_case(growth: &mut Growth<'_>) -> Result<()> {
     let unrequested = Trial { qos: Qos::BestEffort, is_scavenger: true, rate: 400, ..HEAP };
     growth.survives("upgraded", unrequested, true).await.context("an upgrade")?;
     growth.set_operator(false).await?;
-    shared_memory_comes_back_without_the_operator(growth).await.context("shared memory")?;
-    // Unless it is braked, it reaches the node's end long before the kubelet has freed the volume.
+    shared_memory_comes_back_without_the_operator(growth).await.context("shared memory")
+}
+
+/// Only for the node tier's own node. The kubelet is stopped for long enough that a pod without a
+/// brake would reach the node's end.
+async fn a_fast_pod_waits_for_a_slow_kubelet_to_free_shared_memory(
+    growth: &Growth<'_>,
+) -> Result<()> {
+    let stall = "for _ in $(seq 1200); do pidof load && break; sleep 0.1; done
+        kubelet=$(pidof kubelet); kill -STOP $kubelet; sleep 5; kill -CONT $kubelet";
     let fast = Trial { rate: 1024, is_shared: true, ..HEAP };
-    growth.survives("outrun", fast, false).await.context("the brake").map(drop)
+    tokio::try_join!(growth.survives("outrun", fast, false), growth.tier.shell(stall)).map(drop)
 }
 
 async fn the_readmes_commands_run_backfill_beside_a_gpu_pod(tier: &NodeTier) -> Result<()> {
