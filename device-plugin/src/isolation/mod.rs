@@ -111,7 +111,7 @@ impl Isolator {
         self.confines_memory
     }
 
-    /// Compares with the cgroups themselves, since systemd and the kubelet may have rewritten them.
+    /// Unless the node is settled, it reads every cgroup, since systemd and the kubelet may have rewritten any.
     /// A failure with one pod does not stop work on the others.
     pub fn reconcile(&mut self, situation: &Situation) -> Result<Outcome> {
         self.misreads_idle = match self.misreads_idle {

@@ -128,6 +128,7 @@ mod tests {
             let mount =
                 tree(&[("cgroup.controllers", ""), (&pod_file, ""), (&container_file, "0-3")]);
             let cgroups = Cgroups::for_cpusets(mount.path()).unwrap();
+            assert_eq!(cgroups.cpuset_groups("a-b"), Some(vec![mount.path().join(pod)]));
             cgroups.confine("a-b", &"0-1".parse().unwrap()).unwrap();
             assert_eq!([cpus_of(&mount, pod), cpus_of(&mount, &container)], ["0-1", "0-3"]);
             cgroups.release("a-b", &"0-3".parse().unwrap()).unwrap();
