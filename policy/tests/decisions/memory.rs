@@ -57,6 +57,20 @@ fn a_backstop_keeps_its_margin_and_protected_pods_stay_out_of_a_gpu_pods_reach()
 }
 
 #[test]
+fn a_gpu_pods_reach_counts_from_when_its_node_is_chosen_and_never_refuses_it() {
+    let (trainer, job) = (with_memory(gpu("g", 1, 4), 8), with_memory(protected("p", 1), 8));
+    let mut ledger = on(guarded(), &[]);
+    ledger.assume(&trainer.pod(), Some("n"), now());
+    assert_eq!(judge(&ledger, &job), Err(Reason::GpuPodsShare));
+    ledger.bind(&trainer.pod(), "n", now()).unwrap();
+    assert_eq!(judge(&ledger, &job), Err(Reason::GpuPodsShare));
+
+    let mut ledger = on(guarded(), &[]);
+    ledger.bind(&job.pod(), "n", now()).unwrap();
+    ledger.bind(&trainer.pod(), "n", now()).unwrap();
+}
+
+#[test]
 fn without_a_backstop_each_gpu_pod_keeps_its_limit_or_else_its_request_or_its_even_share() {
     let limited = with_memory(gpu("limited", 1, 1), 2).limit("memory", "5Gi");
     let (small, large) = (with_memory(gpu("small", 1, 1), 2), with_memory(gpu("large", 1, 1), 20));
@@ -101,7 +115,7 @@ fn backfill_within_reach_goes_where_no_backstop_is_live_but_not_while_the_plugin
 }
 
 #[test]
-fn a_plugin_that_restarts_evicts_no_scavenger_for_a_gpu_podout_a_cpu_request() {
+fn a_plugin_that_restarts_evicts_no_scavenger_for_a_gpu_pod_without_a_cpu_request() {
     let pods = [gpu("g", 0, 1), other("daemon", 2), scavenger("s", 15, 1)];
     assert_eq!(due(&on(down(Some(701)), &pods)), [""; 0]);
     assert_eq!(due(&on(down(Some(700)), &pods)), ["s cpu_needed"]);

@@ -1,5 +1,6 @@
 //! Checks the rule from the API server's own history of pods. It shares no code with the product.
 
+mod order;
 mod pod;
 mod rule;
 #[cfg(test)]
@@ -12,9 +13,6 @@ use serde_json::Value;
 use pod::Pod;
 pub use pod::{Kind, Resource};
 pub use rule::{Load, Node};
-
-/// How many writes to etcd can come between two binds that were in flight together.
-const OVERTAKING: u64 = 64;
 
 #[derive(Debug, Default)]
 pub struct Checker {
@@ -97,15 +95,8 @@ impl Checker {
         self.binds += 1;
         self.scavenger_binds += usize::from(pod.kind == Kind::Scavenger);
         for resource in Resource::BOTH {
-            let mut others = self.load(node);
-            let is_seen = |pod: &&Pod| pod.charge(resource) == pod.request(resource);
-            let is_in_sight = is_seen(&pod) && others.pods.iter().all(is_seen);
-            // Where kube-scheduler sees every charge, it keeps a GPU pod and backfill apart itself.
-            let may_overtake = if is_in_sight { &[Kind::Protected] } else { Kind::FIRM };
-            others
-                .pods
-                .retain(|other| !(may_overtake.contains(&other.kind) && overtook(other, pod)));
-            if !others.admits(pod, resource) {
+            let others = self.load(node);
+            if !others.admits_in_some_order(pod, resource) {
                 let fault = format!("by {resource:?}, {pod:?} may not be bound beside {others:?}");
                 return self.violations.push(fault);
             }
@@ -137,12 +128,4 @@ impl Checker {
             Some(format!("{} has excess backfill, by {cause}: {load:?}", load.node.name))
         })
     }
-}
-
-/// A firm pod may be admitted after a borrower and yet be stored first. Had they been stored in
-/// order, both binds would be right, and the excess evicted just the same.
-fn overtook(firm: &Pod, borrower: &Pod) -> bool {
-    Kind::BORROWERS.contains(&borrower.kind)
-        && firm.bound > borrower.created
-        && borrower.bound - firm.bound <= OVERTAKING
 }

@@ -4,7 +4,8 @@ use serde_json::Value;
 
 use crate::objects::RUN_SECONDS;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+/// From the kind that the rule asks least of to the one that it asks most of.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Kind {
     Gpu,
     Protected,

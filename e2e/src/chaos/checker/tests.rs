@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use super::*;
+use super::{order::OVERTAKING, *};
 use crate::objects::{GPU, PodBuilder, pod};
 
 fn firm(name: &str, cpu: i64, memory: i64) -> PodBuilder {
@@ -116,19 +116,41 @@ fn a_gated_pod_waits_like_any_other() {
     assert_unsettled(&checker, "waits, though n has room");
 }
 
+/// The first pod waits while the second is bound, and is bound itself that many writes later.
+fn overtaken(node: Node, first: PodBuilder, second: PodBuilder, writes: u64) -> Checker {
+    let mut checker = Checker::new(vec![node]);
+    checker.observe(&first.clone().into(), 1, false);
+    checker.observe(&second.bound_to("n").into(), 2, false);
+    checker.observe(&first.bound_to("n").into(), 2 + writes, false);
+    checker
+}
+
 #[test]
 fn only_a_bind_that_was_in_flight_at_the_same_time_excuses_another() {
-    let bound_at = |version, borrower: PodBuilder| {
-        let mut checker = Checker::new(vec![node("n")]);
-        checker.observe(&borrower.clone().into(), 1, false);
-        checker.observe(&gpu("firm", 20, 80, 1).bound_to("n").into(), 2, false);
-        checker.observe(&borrower.bound_to("n").into(), version, false);
-        checker
-    };
     let bursting = || evictable("a", 1, 1).limit("memory", "49Gi");
-    assert_violations(&bound_at(2 + OVERTAKING, bursting()), &[]);
-    assert_violations(&bound_at(3 + OVERTAKING, bursting()), &["by Memory"]);
-    assert_violations(&bound_at(3, evictable("a", 13, 1)), &["by Cpu"]);
+    let beside_gpu_pod = |pod, writes| overtaken(node("n"), pod, gpu("g", 20, 80, 1), writes);
+    assert_violations(&beside_gpu_pod(bursting(), OVERTAKING), &[]);
+    assert_violations(&beside_gpu_pod(bursting(), OVERTAKING + 1), &["by Memory"]);
+    assert_violations(&beside_gpu_pod(evictable("a", 13, 1), 1), &["by Cpu"]);
+}
+
+#[test]
+fn an_overtaken_pod_is_right_just_where_the_other_order_is() {
+    // Each pair is wrong in the order in which it is stored.
+    let protected = |size| firm("a", 1, 12).limit("memory", format!("{size}Gi"));
+    for (node, first, second, is_right) in [
+        (node("n"), protected(24), gpu("b", 24, 0, 4), true),
+        (node("n"), protected(24), gpu("b", 24, 105, 4), false),
+        (node("n"), evictable("a", 1, 41), gpu("b", 4, 80, 1), true),
+        (without_plugin(), evictable("a", 1, 1), gpu("b", 16, 64, 4), true),
+        (without_plugin(), scavenger("a", 1, 64), evictable("b", 1, 32), true),
+        (without_plugin(), scavenger("a", 1, 64), evictable("b", 1, 33), false),
+        (without_plugin(), scavenger("a", 1, 65), evictable("b", 1, 1), false),
+    ] {
+        assert_violations(&history(node.clone(), &[second.clone(), first.clone()]), &["by Memory"]);
+        let expected: &[&str] = if is_right { &[] } else { &["by Memory"] };
+        assert_violations(&overtaken(node, first, second, 2), expected);
+    }
 }
 
 #[test]
