@@ -10,6 +10,7 @@ mod gpus;
 mod inspect;
 mod isolation;
 mod kubelet;
+mod lazy;
 mod machine;
 mod metrics;
 mod offer;

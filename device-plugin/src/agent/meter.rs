@@ -19,6 +19,7 @@ use crate::{
     cores::UseWindow,
     gpus::Gpu,
     kubelet::Assignments,
+    lazy::started,
     machine::CpuClocks,
     metrics::Metrics,
     options::Options,
@@ -102,8 +103,7 @@ impl Meter {
     fn sample(&mut self, view: &NodeView) -> Result<()> {
         let now = Instant::now();
         let span = self.sampled.replace(now).map(|last| now - last).unwrap_or_default();
-        let clocks = self.clocks.take().map_or_else(|| CpuClocks::find(&self.mount), Ok)?;
-        let clocks = self.clocks.insert(clocks);
+        let clocks = started(&mut self.clocks, || CpuClocks::find(&self.mount))?;
         let is_first = *self.first_sampled.get_or_insert(now) == now;
         let mut known = std::mem::take(&mut self.pods);
         for pod in &view.pods {

@@ -12,7 +12,7 @@ use super::{
     pids::PidWatch,
     victims::Victims,
 };
-use crate::shortage::Ending;
+use crate::{lazy::started, shortage::Ending};
 
 pub struct Pass {
     pub endings: Vec<Ending>,
@@ -87,8 +87,5 @@ fn look<W, T>(
     start: impl FnOnce() -> Result<W>,
     pass: impl FnOnce(&mut W) -> Result<T>,
 ) -> Result<T> {
-    let mut watch = kept.take().map_or_else(start, Ok)?;
-    let seen = pass(&mut watch)?;
-    *kept = Some(watch);
-    Ok(seen)
+    started(kept, start).and_then(pass).inspect_err(|_| *kept = None)
 }

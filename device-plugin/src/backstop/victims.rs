@@ -13,6 +13,7 @@ use tokio::sync::mpsc::UnboundedSender;
 
 use super::Occupants;
 use crate::{
+    lazy::started,
     machine::{Hurry, Killer, Weights},
     shortage::{Ending, Manner, memory::NEGLIGIBLE},
 };
@@ -66,8 +67,7 @@ impl Victims {
             }
         });
         let find = || anyhow::Ok((Killer::find(&self.mount)?, Weights::find(&self.mount)?));
-        let tools = self.tools.take().map_or_else(find, Ok)?;
-        let (killer, weights) = self.tools.insert(tools);
+        let (killer, weights) = started(&mut self.tools, find)?;
         // Until the API server has deleted a pod, the kubelet may restart its containers.
         let killed = self.by_uid.iter().filter(|(_, it)| it.ending.manner >= Manner::Killed);
         let mut outcomes = Vec::from_iter(

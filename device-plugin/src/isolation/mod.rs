@@ -18,6 +18,7 @@ use crate::{
     cores::{CpuClaim, CpuSet, CpuSplit, split_lending_cpus},
     gpus::Gpu,
     kubelet::{Assignment, Assignments},
+    lazy::started,
     machine::{Cgroups, Mounts, Weights, sysfs::MemoryNodes},
     offer::Offer,
 };
@@ -117,7 +118,7 @@ impl Isolator {
         self.misreads_idle = match self.misreads_idle {
             _ if !situation.view.occupants.kubelet_reads_weights => None,
             None => {
-                let weights = Self::weights(&mut self.weights, &self.mounts)?;
+                let weights = started(&mut self.weights, || Weights::find(&self.mounts.cgroups))?;
                 Some(!weights.shows_idle_as_no_request().unwrap_or(false))
             }
             known => known,
@@ -143,8 +144,8 @@ impl Isolator {
             }
             to_confine.insert(pod.uid.clone());
             let Some(groups) = cgroups.cpuset_groups(&pod.uid) else { continue };
-            let confine = || cgroups.confine(&pod.uid, cpus).map(|()| true);
-            match self.confined.ensure(&pod.uid, (cpus.clone(), groups), confine) {
+            let confine = || cgroups.confine(&groups, cpus).map(|()| true);
+            match self.confined.ensure(&pod.uid, (cpus.clone(), groups.clone()), confine) {
                 Ok(_) => confined_pods += 1,
                 Err(error) => failure = Some(error),
             }
@@ -171,11 +172,6 @@ impl Isolator {
         self.cgroups.take().map_or_else(|| Cgroups::for_cpusets(&self.mounts.cgroups), Ok)
     }
 
-    fn weights<'a>(kept: &'a mut Option<Weights>, mounts: &Mounts) -> Result<&'a Weights> {
-        let weights = kept.take().map_or_else(|| Weights::find(&mounts.cgroups), Ok)?;
-        Ok(kept.insert(weights))
-    }
-
     /// Returns how many are idle.
     fn make_scavengers_idle(&mut self, view: &NodeView) -> Result<usize> {
         self.idled = view.scavengers().map(|pod| (pod.uid.to_string(), pod.request.cpu)).collect();
@@ -183,7 +179,7 @@ impl Isolator {
             return Ok(0);
         }
         let is_misread = self.misreads_idle();
-        let weights = Self::weights(&mut self.weights, &self.mounts)?;
+        let weights = started(&mut self.weights, || Weights::find(&self.mounts.cgroups))?;
         let outcomes = Vec::from_iter(view.scavengers().map(|pod| match is_misread {
             // The kubelet may have been upgraded under a running pod.
             true => weights.restore(&pod.uid, pod.request.cpu).map(|()| false),

@@ -40,9 +40,9 @@ impl Cgroups {
         Some(if self.version == Version::V1 { children(&pod) } else { vec![pod] })
     }
 
-    /// Keeps a pod on `cpus`.
-    pub fn confine(&self, pod_uid: &str, cpus: &CpuSet) -> Result<()> {
-        self.set_for_pod(pod_uid, CPUS, &|_| cpus.clone())
+    /// Keeps a pod on `cpus`, given its [`Self::cpuset_groups`].
+    pub fn confine(&self, groups: &[PathBuf], cpus: &CpuSet) -> Result<()> {
+        self.set_in(groups, CPUS, &|_| cpus.clone())
     }
 
     /// Keeps a pod's memory on these NUMA nodes, or on those of them that the kubelet chose for it.
@@ -50,11 +50,11 @@ impl Cgroups {
         let narrowed = |current: &CpuSet| {
             Some(current.intersection(nodes)).filter(|it| !it.is_empty()).unwrap_or(nodes.clone())
         };
-        self.set_for_pod(pod_uid, MEMORY_NODES, &narrowed)
+        self.set_in(&self.cpuset_groups(pod_uid).unwrap_or_default(), MEMORY_NODES, &narrowed)
     }
 
-    fn set_for_pod(&self, pod_uid: &str, file: &str, choose: Choice) -> Result<()> {
-        self.cpuset_groups(pod_uid).iter().flatten().try_for_each(|group| match self.version {
+    fn set_in(&self, groups: &[PathBuf], file: &str, choose: Choice) -> Result<()> {
+        groups.iter().try_for_each(|group| match self.version {
             Version::V1 => set_tree(group, file, choose),
             Version::V2 => unless_gone(group, set(group, file, choose)),
         })
@@ -64,7 +64,7 @@ impl Cgroups {
     pub fn release(&self, pod_uid: &str, shared: &CpuSet) -> Result<()> {
         let Some(pod) = self.pod(pod_uid) else { return Ok(()) };
         match self.version {
-            Version::V1 => self.confine(pod_uid, shared),
+            Version::V1 => self.confine(&children(&pod), shared),
             // Empty means "as the parent", but most kernels refuse it for a cgroup with processes.
             Version::V2 => unless_gone(
                 &pod,
@@ -128,8 +128,9 @@ mod tests {
             let mount =
                 tree(&[("cgroup.controllers", ""), (&pod_file, ""), (&container_file, "0-3")]);
             let cgroups = Cgroups::for_cpusets(mount.path()).unwrap();
-            assert_eq!(cgroups.cpuset_groups("a-b"), Some(vec![mount.path().join(pod)]));
-            cgroups.confine("a-b", &"0-1".parse().unwrap()).unwrap();
+            let groups = cgroups.cpuset_groups("a-b").unwrap();
+            assert_eq!(groups, [mount.path().join(pod)]);
+            cgroups.confine(&groups, &"0-1".parse().unwrap()).unwrap();
             assert_eq!([cpus_of(&mount, pod), cpus_of(&mount, &container)], ["0-1", "0-3"]);
             cgroups.release("a-b", &"0-3".parse().unwrap()).unwrap();
             assert_eq!(cpus_of(&mount, pod), "");
@@ -145,7 +146,9 @@ mod tests {
             let mount = tree(&files.each_ref().map(|file| (file.as_str(), "0-3")));
             let cgroups = Cgroups::for_cpusets(mount.path()).unwrap();
             let state = || groups.each_ref().map(|group| cpus_of(&mount, group));
-            cgroups.confine("a-b", &"0-1".parse().unwrap()).unwrap();
+            cgroups
+                .confine(&cgroups.cpuset_groups("a-b").unwrap(), &"0-1".parse().unwrap())
+                .unwrap();
             assert_eq!(state(), ["0-3", "0-1", "0-1"], "{pod}");
             cgroups.release("a-b", &"0-2".parse().unwrap()).unwrap();
             assert_eq!(state(), ["0-3", "0-2", "0-2"], "{pod}");
@@ -157,7 +160,7 @@ mod tests {
         let mount = tree(&[("cpuset/kubepods/cpuset.cpus", "0-3")]);
         let cgroups = Cgroups::for_cpusets(mount.path()).unwrap();
         assert_eq!(cgroups.cpuset_groups("a-b"), None);
-        cgroups.confine("a-b", &"0".parse().unwrap()).unwrap();
+        cgroups.release("a-b", &"0".parse().unwrap()).unwrap();
     }
 
     #[test]

@@ -20,7 +20,10 @@ use holds::Holds;
 pub use holds::Measurements;
 pub use slowdown::Schedule;
 
-use crate::machine::{Mounts, Protection};
+use crate::{
+    lazy::started,
+    machine::{Mounts, Protection},
+};
 
 /// For what nothing announces: a new container, or systemd writing its own settings again.
 const REVISIT_AFTER: Duration = Duration::from_secs(5);
@@ -105,9 +108,4 @@ impl Guards {
         self.protected = Some((now, protection.set(pods.map(|pod| (&*pod.uid, pod.memory)))?));
         Ok(())
     }
-}
-
-fn started<T>(kept: &mut Option<T>, start: impl FnOnce() -> Result<T>) -> Result<&mut T> {
-    let guard = kept.take().map_or_else(start, Ok)?;
-    Ok(kept.insert(guard))
 }
