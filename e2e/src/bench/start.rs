@@ -30,7 +30,7 @@ const RELIST_PERIOD: Duration = Duration::from_secs(1);
 
 pub async fn run(plan: &Plan, report: &mut Report) -> Result<()> {
     let node = NodeTier::start().await?.context("it needs root")?;
-    node.kubectl(&["label", "node", NODE, "nvidia.com/gpu.present=true"]).await?;
+    node.label_gpu_node(NODE).await?;
     node.offer_gpus(1).await?;
     // Not routed, a GPU pod goes to the scheduler that it names.
     let (webhook, policies) =

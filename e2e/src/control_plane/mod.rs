@@ -164,6 +164,24 @@ impl Deref for ControlPlane {
     }
 }
 
+/// How often etcd reports progress. Version 3.4 does so only on a timer, and consistent reads wait for it.
+#[derive(Clone, Copy)]
+pub enum Progress {
+    /// It costs an idle control plane a tenth of a core.
+    Often,
+    /// As under kubeadm.
+    Usual,
+}
+
+impl Progress {
+    pub fn flag(self) -> &'static str {
+        match self {
+            Self::Often => "--experimental-watch-progress-notify-interval=250ms",
+            Self::Usual => "--experimental-watch-progress-notify-interval=5s",
+        }
+    }
+}
+
 /// An etcd that keeps its data in `scratch` and listens on the first port.
 pub fn etcd(scratch: &Scratch, [clients, peers]: &[Port; 2]) -> Result<Launch> {
     Ok(Launch::new(tools::etcd()?, scratch.join("etcd.log"))
@@ -176,8 +194,7 @@ pub fn etcd(scratch: &Scratch, [clients, peers]: &[Port; 2]) -> Result<Launch> {
             &format!("--initial-cluster=default=http://{peers}"),
             "--unsafe-no-fsync",
             "--quota-backend-bytes=4000000000",
-            // etcd 3.4 reports progress only on a timer, and consistent reads wait for a report.
-            "--experimental-watch-progress-notify-interval=250ms",
+            Progress::Often.flag(),
         ]))
 }
 

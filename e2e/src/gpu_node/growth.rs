@@ -62,8 +62,7 @@ pub struct Growth<'a> {
 impl<'a> Growth<'a> {
     /// Makes `node` a GPU node, and installs the chart with the device plugin's default values.
     pub async fn begin(tier: &'a NodeTier, node: &'a str) -> Result<Self> {
-        tier.kubectl(&["label", "--overwrite", "node", node, "nvidia.com/gpu.present=true"])
-            .await?;
+        tier.label_gpu_node(node).await?;
         tier.offer_gpus_on(node, 2).await?;
         let mut growth = Self { tier, node, has_operator: true };
         growth.set_operator(true).await?;

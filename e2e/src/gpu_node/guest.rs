@@ -14,7 +14,9 @@ use serde_json::{Value, json};
 
 use super::{METRICS_PORT, NVML_STATE, load_image, nvml::StandInNvml, with_nvml};
 use crate::{
-    node_tier::{Image, NODE_ADDRESS, NodeTier, PRODUCT_REPOSITORY, WORKLOAD_IMAGE},
+    node_tier::{
+        GPU_NODE_LABEL, Image, NODE_ADDRESS, NodeTier, PRODUCT_REPOSITORY, WORKLOAD_IMAGE,
+    },
     objects::merged,
     process::{run, spawn_tied},
     scratch::Scratch,
@@ -281,7 +283,7 @@ fn configure(root: &Path, tier: &NodeTier, kubelet: Value) -> Result<()> {
         "until ctr version >/dev/null; do sleep 1; done; \
          for image in $$(find /images -type f); do ctr -n k8s.io images import $$image; rm $$image; done; \
          exec kubelet --config=/etc/kubelet.json --kubeconfig=/etc/kubeconfig \
-         --hostname-override={GUEST} --node-ip={ADDRESS} --node-labels=nvidia.com/gpu.present=true"
+         --hostname-override={GUEST} --node-ip={ADDRESS} --node-labels={GPU_NODE_LABEL}"
     );
     for (path, content) in [
         ("passwd", "root:x:0:0::/:/bin/sh\n".to_owned()),

@@ -47,7 +47,7 @@ impl GpuNode {
     }
 
     pub async fn on(tier: NodeTier) -> Result<Self> {
-        tier.kubectl(&["label", "node", NODE, "nvidia.com/gpu.present=true"]).await?;
+        tier.label_gpu_node(NODE).await?;
         tier.kubectl(&["taint", "node", NODE, &format!("{GPU}=present:NoSchedule")]).await?;
         let nvml = StandInNvml::new(&tier.node_path(NVML_STATE)?, Path::new(NVML_STATE))?;
         Ok(Self { nvml, tier })

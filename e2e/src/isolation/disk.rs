@@ -41,7 +41,7 @@ pub async fn run(setting: Setting, turns: Turns, report: &mut Report) -> Result<
         _ => (NODE, tier.import_load().await.map(|()| None)?),
     };
     let is_guarded = setting != Setting::Unguarded;
-    tier.kubectl(&["label", "--overwrite", "node", node, "nvidia.com/gpu.present=true"]).await?;
+    tier.label_gpu_node(node).await?;
     tier.offer_gpus_on(node, 1).await?;
     tier.install(json!({"replicas": 0, "devicePlugin": {"isolation": is_guarded}})).await?;
     tier.wait_safeguard(node, ISOLATION, is_guarded).await?;

@@ -24,12 +24,12 @@ use kube::api::{Patch, PatchParams};
 use serde_json::{Value, json};
 
 pub use image::{Image, PRODUCT_REPOSITORY, WORKLOAD_IMAGE};
-use programs::Progress;
 pub(crate) use sandbox::NODE_ADDRESS;
 use sandbox::{Relay, Sandbox};
 
 use crate::{
     Cluster,
+    control_plane::Progress,
     control_plane::credentials::Credentials,
     objects::{GPU, merged},
     ports::Port,
@@ -41,6 +41,7 @@ use crate::{
 
 /// The name of the one node.
 pub const NODE: &str = "node";
+pub const GPU_NODE_LABEL: &str = "nvidia.com/gpu.present=true";
 /// The name and the namespace of the release that [`NodeTier::install`] makes.
 pub const RELEASE: &str = "gpu-backfill";
 
@@ -193,6 +194,11 @@ impl NodeTier {
         let mut helm = self.command(tools::helm()?);
         helm.env("HOME", self.scratch.path()).args(["--namespace", RELEASE]);
         Ok(helm)
+    }
+
+    /// Labels the node so that the chart runs the device plugin on it.
+    pub async fn label_gpu_node(&self, node: &str) -> Result<()> {
+        self.kubectl(&["label", "--overwrite", "node", node, GPU_NODE_LABEL]).await.map(drop)
     }
 
     /// Gives the node GPUs with no device plugin behind them, and the GPU taint.

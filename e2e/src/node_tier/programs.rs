@@ -9,23 +9,15 @@ use super::{
     NODE, WORKLOAD_IMAGE,
     sandbox::{NODE_ADDRESS, POD_RANGE, SERVICE_RANGE, Sandbox},
 };
-use crate::{control_plane::credentials::Credentials, objects::merged, scratch::Scratch, tools};
-
-/// How often etcd reports progress. Version 3.4 does so only on a timer, and a watch from "now" waits for it.
-#[derive(Clone, Copy)]
-pub enum Progress {
-    /// It costs an idle control plane a tenth of a core.
-    Often,
-    /// As under kubeadm.
-    Usual,
-}
+use crate::{
+    control_plane::{Progress, credentials::Credentials},
+    objects::merged,
+    scratch::Scratch,
+    tools,
+};
 
 pub fn start_etcd(sandbox: &Sandbox, progress: Progress) -> Result<u32> {
-    let interval = match progress {
-        Progress::Often => "--experimental-watch-progress-notify-interval=250ms",
-        Progress::Usual => "--experimental-watch-progress-notify-interval=5s",
-    };
-    sandbox.start(&tools::etcd()?, &["--data-dir=/run/etcd", interval])
+    sandbox.start(&tools::etcd()?, &["--data-dir=/run/etcd", progress.flag()])
 }
 
 pub fn api_server_flags(credentials: &Credentials, port: u16) -> Vec<String> {

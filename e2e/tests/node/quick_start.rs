@@ -27,7 +27,7 @@ async fn quick_start(node: &NodeTier) -> Result<()> {
     // It is the only node, so it must take the release's own pods too.
     node.offer_gpus(2).await?;
     node.kubectl(&["taint", "node", NODE, &format!("{GPU}-")]).await?;
-    node.kubectl(&["label", "node", NODE, "nvidia.com/gpu.present=true"]).await?;
+    node.label_gpu_node(NODE).await?;
     let image = format!("registry.example.com/gpu-backfill:{VERSION}");
     node.ctr(&["images", "tag", &format!("{PRODUCT_REPOSITORY}:{VERSION}"), &image]).await?;
     node.ctr(&["images", "tag", WORKLOAD_IMAGE, "docker.io/library/busybox:1.37"]).await?;

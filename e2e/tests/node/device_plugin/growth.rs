@@ -61,7 +61,7 @@ async fn a_fast_pod_waits_for_a_slow_kubelet_to_free_shared_memory(
 }
 
 async fn the_readmes_commands_run_backfill_beside_a_gpu_pod(tier: &NodeTier) -> Result<()> {
-    tier.kubectl(&["label", "node", NODE, "nvidia.com/gpu.present=true"]).await?;
+    tier.label_gpu_node(NODE).await?;
     let mut helm = tier.helm()?;
     helm.args(["install", RELEASE]).arg(repository_path("charts/gpu-backfill"));
     helm.args(["--create-namespace", "--wait", "--timeout=3m", "--set"]);
