@@ -22,5 +22,5 @@ spec:
           command: [sleep, "600"]
           resources:
             # Every container needs a memory limit. Without one, its request becomes the limit.
-            requests: {cpu: 500m, memory: 256Mi}
+            requests: {cpu: 200m, memory: 256Mi}
             limits: {memory: 256Mi}

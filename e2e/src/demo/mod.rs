@@ -64,10 +64,10 @@ impl Arguments {
 /// The README's steps. It leaves the cluster as it was.
 async fn tell_the_quick_start(cluster: &Cluster, product: &Product) -> Result<()> {
     println!(
-        "\nThe quick start: a policy that needs no figure, a Job of scavengers and a GPU pod.\n"
+        "\nThe quick start: a policy that needs no figure, a GPU pod and a Job of scavengers.\n"
     );
     let mut applied = Vec::new();
-    for file in ["first-policy.yaml", "scavenger-job.yaml", "gpu-pod.yaml"] {
+    for file in ["first-policy.yaml", "gpu-pod.yaml", "scavenger-job.yaml"] {
         println!("$ kubectl apply -f examples/{file}");
         applied.extend(cluster.apply_example(file).await?);
         product.wait_caught_up(cluster).await?;

@@ -31,7 +31,7 @@ async fn a_package_fits_a_platform_with_one_flag_and_its_notes_hold_the_quick_st
 
     let documents = notes.split("<<EOF\n").skip(1).filter_map(|rest| rest.split("\nEOF").next());
     let in_notes = documents.map(parse_manifests).collect::<Result<Vec<_>>>()?;
-    let examples = ["first-policy.yaml", "scavenger-job.yaml", "gpu-pod.yaml"].map(read_example);
+    let examples = ["first-policy.yaml", "gpu-pod.yaml", "scavenger-job.yaml"].map(read_example);
     assert_eq!(in_notes.concat(), examples.into_iter().collect::<Result<Vec<_>>>()?.concat());
     Ok(())
 }

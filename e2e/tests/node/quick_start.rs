@@ -45,14 +45,12 @@ async fn quick_start(node: &NodeTier) -> Result<()> {
         Ok(())
     })
     .await?;
-    println!("{}", manual::follow(node, run).await?);
+    let top = manual::follow(node, run).await?;
 
     assert_eq!(node.wait_running("training").await?, NODE);
-    let scavenger = wait::until("a scavenger runs", async || {
-        node.running("scavengers").await?.pop().context("none does")
-    });
-    assert_eq!(json!(scavenger.await?.spec)["priorityClassName"], SCAVENGER_CLASS);
-    let top = manual::follow(node, "kubectl backfill top").await?;
+    let scavengers = node.running("scavengers").await?;
+    let classes = scavengers.iter().map(|pod| json!(pod.spec)["priorityClassName"].take());
+    assert_eq!(Vec::from_iter(classes), [SCAVENGER_CLASS; 4]);
     let bar = top.lines().find(|line| line.starts_with(NODE)).context("no row")?;
     assert!(bar.contains('█') && bar.contains('▄'), "{top}");
 
