@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use anyhow::{Result, ensure};
 use gpu_backfill_policy::PodKind;
 use gpu_backfill_policy::PodRecord;
+use gpu_backfill_policy::api::names::{EVICTED_EVENT, KILLED_EVENT};
 use gpu_backfill_policy::api::objects::{Lenient, PodObject};
 use k8s_openapi::api::batch::v1::Job;
 use k8s_openapi::api::core::v1::Event;
@@ -146,6 +147,8 @@ pub async fn explain(inquiry: &Inquiry, kind: &str, name: &str) -> Result<Summar
     {
         groups.entry(Likeness(State::Evicted, String::new())).or_default().insert(0, victim);
     }
+    let evicted = groups.get(&Likeness(State::Evicted, String::new()));
+    let has_counted_victim = evicted.into_iter().flatten().any(|pod| !is_our_victim(pod, &all));
     for (Likeness(state, _), pods) in &groups {
         *summary.pods.entry(*state).or_default() += pods.len();
     }
@@ -164,7 +167,7 @@ pub async fn explain(inquiry: &Inquiry, kind: &str, name: &str) -> Result<Summar
     summary.explain_creation(&own);
     match &job {
         Seen::Present(job) => {
-            summary.explain_job(job);
+            summary.explain_job(job, has_counted_victim);
             if is_suspended_gpu_job(inquiry, job).await?
                 && let Ok((snapshot, _)) = inquiry.cluster().await?
             {
@@ -203,6 +206,12 @@ fn lost_pods<'a>(
     })
 }
 
+/// A Job replaces such a pod within a second or so, and does not back off for it.
+fn is_our_victim(pod: &str, all: &[Event]) -> bool {
+    let mut own = all.iter().filter(|event| event.involved_object.name.as_deref() == Some(pod));
+    own.any(|event| matches!(event.reason.as_deref(), Some(EVICTED_EVENT | KILLED_EVENT)))
+}
+
 /// How many there are in a list such as `1,3-5`.
 fn indexes_in(list: &str) -> i32 {
     let length = |run: &str| {
@@ -232,13 +241,12 @@ impl Summary {
         }
     }
 
-    fn explain_job(&mut self, job: &Job) {
+    fn explain_job(&mut self, job: &Job, has_counted_victim: bool) {
         let (spec, status) = (&job.spec, job.status.clone().unwrap_or_default());
         let holds = |kind| {
             status.conditions.iter().flatten().find(|one| one.type_ == kind && one.status == "True")
         };
         let Some(spec) = spec.as_ref().filter(|_| holds("Complete").is_none()) else { return };
-        let evicted = self.number(&[State::Evicted]);
         if let Some(failed) = holds("Failed") {
             let message =
                 format!("It has failed: {}", failed.message.as_deref().unwrap_or_default());
@@ -257,7 +265,7 @@ impl Summary {
         let live = self.number(&[State::Waiting, State::Starting, State::Running]);
         // A Job may wait for a pod to exit before it replaces it, which is no back-off.
         let live = live + usize::try_from(status.terminating.unwrap_or(0)).unwrap_or(0);
-        let has_lost_pods = evicted > 0 || status.failed > Some(0);
+        let has_lost_pods = has_counted_victim || status.failed > Some(0);
         if live < wanted && has_lost_pods && self.causes.is_empty() {
             let message = format!(
                 "It lacks {}. The Job controller waits before it replaces a pod that failed, or that another scheduler or the kubelet evicted: 10 seconds, doubling up to 10 minutes.",
@@ -316,10 +324,23 @@ mod tests {
             let status = json!({"succeeded": 1, "failed": 4, "failedIndexes": failed});
             let job = serde_json::from_value(json!({"spec": spec, "status": status})).unwrap();
             let mut summary = Summary { pods: [(State::Running, 1)].into(), ..Summary::default() };
-            summary.explain_job(&job);
+            summary.explain_job(&job, false);
             Vec::from_iter(summary.causes.iter().map(|cause| cause.cause))
         };
         assert_eq!(causes("1,3-5"), [""; 0]);
         assert_eq!(causes("3-5"), ["job_backoff"]);
+    }
+
+    #[test]
+    fn a_job_is_not_said_to_back_off_for_a_pod_that_gpu_backfill_evicted() {
+        let backs_off = |reason: &str| {
+            let event = json!({"metadata": {}, "involvedObject": {"name": "p"}, "reason": reason});
+            let events = [serde_json::from_value(event).unwrap()];
+            let job = serde_json::from_value(json!({"spec": {"template": {}}})).unwrap();
+            let mut summary = Summary { pods: [(State::Evicted, 1)].into(), ..Summary::default() };
+            summary.explain_job(&job, !is_our_victim("p", &events));
+            summary.causes.iter().any(|cause| cause.cause == "job_backoff")
+        };
+        assert_eq!([EVICTED_EVENT, KILLED_EVENT, "Evicted"].map(backs_off), [false, false, true]);
     }
 }

@@ -54,16 +54,25 @@ fn a_tenant_gets_a_controllers_pods_summed_up_with_causes_and_next_steps() -> Re
         assert_says(&text, "Request less, or wait for pods to finish.");
 
         stage.set_policy(merged(all, json!({"spec": {"mode": "Drain"}}))).await?;
-        let stalled = wait::until("the Job controller backs off", async || {
+        let replaced = wait::until("the victims are replaced", async || {
             let sweep = tenant.explain("job/sweep").await?;
-            ensure!(
-                sweep["pods"]["evicted"] == 2 && causes(&sweep) == ["job_backoff"],
-                "{sweep:#}"
-            );
-            Ok(sweep.to_string())
+            ensure!(sweep["pods"] == json!({"waiting": 5, "evicted": 2}), "{sweep:#}");
+            Ok(sweep)
         })
         .await?;
-        assert_says(&stalled, "the policy is in Drain mode");
+        assert_eq!(causes(&replaced), [""; 0]);
+        assert_says(&replaced.to_string(), "the policy is in Drain mode");
+
+        // The Job counts these as failed, and waits 40 seconds after the third.
+        for pod in &stage.group("sweep").await?[..3] {
+            stage.delete_pod(&pod.name_any()).await?;
+        }
+        wait::until("the Job controller backs off", async || {
+            let sweep = tenant.explain("job/sweep").await?;
+            ensure!(causes(&sweep) == ["job_backoff"], "{sweep:#}");
+            Ok(())
+        })
+        .await?;
 
         let template = pod("web").spec(json!({"restartPolicy": "Always"})).template();
         let deployment = |name| {
