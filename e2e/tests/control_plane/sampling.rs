@@ -21,8 +21,7 @@ async fn no_pod_waits_or_borrows_a_reserve_beside_room_that_its_sample_missed() 
     let values = json!({"scheduler": {"sampleFromNodes": NODES, "retryWaitingPodsAfter": "1h"}});
     let product = Product::install(&cluster, values).await?;
     cluster.create_all(node("gpu").cpu(4).gpus(1).copies(NODES)).await?;
-    let lent = node("lent").cpu(16).gpus(1).label("pool", "lent");
-    cluster.create_all([node("cpu").cpu(8), lent]).await?;
+    cluster.create(node("cpu").cpu(8)).await?;
     let limit = json!({"limit": {"cpu": 8}});
     cluster.apply(policy("all", json!({"reservePerGpu": {"cpu": 4}, "backfill": limit}))).await?;
     product.wait_caught_up(&cluster).await?;
@@ -45,6 +44,8 @@ async fn no_pod_waits_or_borrows_a_reserve_beside_room_that_its_sample_missed() 
     all_run_on("first", 8, "cpu").await?;
 
     cluster.apply(policy("all", json!({"mode": "Observe"}))).await?;
+    // Only now, since a sample that has it and lacks the CPU node would rightly do for the first pods.
+    cluster.create(node("lent").cpu(16).gpus(1).label("pool", "lent")).await?;
     product.wait_caught_up(&cluster).await?;
     cluster.create_all(sampled("later").copies(10)).await?;
     settles(&cluster, "later", 0, 10).await?;
