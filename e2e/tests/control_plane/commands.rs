@@ -20,7 +20,7 @@ fn the_demo_shows_backfill_an_eviction_a_refusal_and_squeezed_scavengers() -> Re
     let squeezed = format!("████   {}{}", "█".repeat(24), "░".repeat(8));
     let (quick_start, mut rest) =
         output.split_once("The next step is a reserve").unwrap_or_default();
-    assert!(quick_start.contains("2 of 64 cpu lent. 7 of 8 GPUs free"), "{output}");
+    assert!(quick_start.contains("0.8 of 64 cpu lent. 7 of 8 GPUs free"), "{output}");
     for picture in
         [&idle, &filled, &evicting, &shared, "1 × greedy", "in reserve", &scavenged, &squeezed]
     {
