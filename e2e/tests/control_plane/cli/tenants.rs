@@ -63,9 +63,9 @@ fn a_tenant_gets_a_controllers_pods_summed_up_with_causes_and_next_steps() -> Re
         assert_eq!(causes(&replaced), [""; 0]);
         assert_says(&replaced.to_string(), "the policy is in Drain mode");
 
-        // The Job counts these as failed, and waits 40 seconds after the third.
-        for pod in &stage.group("sweep").await?[..3] {
-            stage.delete_pod(&pod.name_any()).await?;
+        // The Job counts these as failed, and waits 80 seconds after the fourth.
+        for pod in stage.group("sweep").await?.iter().take(4) {
+            stage.pods().delete(&pod.name_any(), &Default::default()).await?;
         }
         wait::until("the Job controller backs off", async || {
             let sweep = tenant.explain("job/sweep").await?;
