@@ -4,6 +4,7 @@
 //   load spin SECONDS         the share of the machine that four threads for each CPU get
 //   load await-change SECONDS the Unix time at which the CPUs that it may use change
 //   load grab MIB             the seconds that it takes to allocate so much, as fast as it can
+//   load linger MIB           the same, and it keeps it for three seconds
 //   load hold MIB             the same, in two processes of half as much, which then keep it for ever
 //   load grow MIB RATE        the MiB a second at which it allocated so much, at most RATE. It keeps it.
 //   load threads COUNT        how many of so many threads it could start. It keeps trying for the rest.
@@ -94,6 +95,12 @@ static double allocate(double mebibytes, double rate) {
 }
 
 static double grab(double mebibytes) { return allocate(mebibytes, 1e9); }
+
+static double linger(double mebibytes) {
+  double seconds = grab(mebibytes);
+  sleep(3);
+  return seconds;
+}
 
 static void say(double number) {
   printf("%f\n", number);
@@ -240,6 +247,7 @@ int main(int count, char **args) {
   double (*mode)(double) = !strcmp(args[1], "loader")       ? loader
                            : !strcmp(args[1], "spin")       ? spin
                            : !strcmp(args[1], "grab")       ? grab
+                           : !strcmp(args[1], "linger")     ? linger
                            : !strcmp(args[1], "hold")       ? hold
                            : !strcmp(args[1], "threads")    ? threads
                            : !strcmp(args[1], "look-up")    ? look_up

@@ -141,10 +141,12 @@ impl Trial<'_> {
         self.wait_holding("stubborn").await?;
         let trainer = container_id(tier.pods().get("trainer").await?)?;
         tier.stop_api_server().await?;
-        tier.ctr(&["task", "exec", "--exec-id=grab", &trainer, "load", "grab", GPU_POD_MIB])
+        // If the memory came straight back, the backstop might rightly find no need to kill.
+        tier.ctr(&["task", "exec", "--exec-id=grab", &trainer, "load", "linger", GPU_POD_MIB])
             .await?;
         // The kubelet keeps one log for each run of a container.
-        let restarted = "ls /var/log/pods/default_stubborn_*/main/1.log";
+        let restarted =
+            "cd /var/log/pods; ls default_stubborn_*/main/1.log || ! tail *plugin*/*/* >&2";
         wait::until("the scavenger is restarted", async || tier.shell(restarted).await).await?;
         let is_dead = "! cat /proc/[0-9]*/comm 2>&- | grep -qx load";
         wait::until("the scavenger is killed again", async || tier.shell(is_dead).await).await?;
