@@ -10,7 +10,6 @@ mod gpus;
 mod inspect;
 mod isolation;
 mod kubelet;
-mod lazy;
 mod machine;
 mod metrics;
 mod offer;

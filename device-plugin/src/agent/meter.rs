@@ -19,8 +19,7 @@ use crate::{
     cores::UseWindow,
     gpus::Gpu,
     kubelet::Assignments,
-    lazy::started,
-    machine::CpuClocks,
+    machine::{CpuClocks, started},
     metrics::Metrics,
     options::Options,
 };

@@ -12,7 +12,7 @@ use super::{
     pids::PidWatch,
     victims::Victims,
 };
-use crate::{lazy::started, shortage::Ending};
+use crate::{machine::started, shortage::Ending};
 
 pub struct Pass {
     pub endings: Vec<Ending>,

@@ -13,8 +13,7 @@ use tokio::sync::mpsc::UnboundedSender;
 
 use super::Occupants;
 use crate::{
-    lazy::started,
-    machine::{Hurry, Killer, Weights},
+    machine::{Hurry, Killer, Weights, started},
     shortage::{Ending, Manner, memory::NEGLIGIBLE},
 };
 

@@ -18,8 +18,7 @@ use crate::{
     cores::{CpuClaim, CpuSet, CpuSplit, split_lending_cpus},
     gpus::Gpu,
     kubelet::{Assignment, Assignments},
-    lazy::started,
-    machine::{Cgroups, Mounts, Weights, sysfs::MemoryNodes},
+    machine::{Cgroups, Mounts, Weights, started, sysfs::MemoryNodes},
     offer::Offer,
 };
 

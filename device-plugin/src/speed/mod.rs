@@ -20,10 +20,7 @@ use holds::Holds;
 pub use holds::Measurements;
 pub use slowdown::Schedule;
 
-use crate::{
-    lazy::started,
-    machine::{Mounts, Protection},
-};
+use crate::machine::{Mounts, Protection, started};
 
 /// For what nothing announces: a new container, or systemd writing its own settings again.
 const REVISIT_AFTER: Duration = Duration::from_secs(5);
