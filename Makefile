@@ -40,6 +40,8 @@ bench-isolation: PROFILE = release
 bench-isolation: build ## Measure what backfill costs GPU pods, with isolation and without; needs root [ARGS='--only borrowing']
 	@$(E2E) isolation $(ARGS)
 
+# An unoptimised plugin takes so much of the emulator that the kubelet is several times slower.
+test-cgroups: PROFILE = release
 test-cgroups: build ## Test the device plugin under qemu on cgroup v2 and with systemd; needs root
 	cargo test --workspace --locked --profile $(PROFILE) --test node -- --ignored --test-threads=1 virtual_machine $(ARGS)
 
