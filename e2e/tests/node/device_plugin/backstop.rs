@@ -145,8 +145,7 @@ impl Trial<'_> {
         tier.ctr(&["task", "exec", "--exec-id=grab", &trainer, "load", "linger", GPU_POD_MIB])
             .await?;
         // The kubelet keeps one log for each run of a container.
-        let restarted =
-            "cd /var/log/pods; ls default_stubborn_*/main/1.log || ! tail *plugin*/*/* >&2";
+        let restarted = "cd /var/log/pods; ls default_stubborn_*/main/1.log || { tail *plugin*/*/* >&2; false; }";
         wait::until("the scavenger is restarted", async || tier.shell(restarted).await).await?;
         let is_dead = "! cat /proc/[0-9]*/comm 2>&- | grep -qx load";
         wait::until("the scavenger is killed again", async || tier.shell(is_dead).await).await?;
