@@ -5,7 +5,6 @@ use std::collections::{BTreeMap, BTreeSet};
 use anyhow::{Result, ensure};
 use gpu_backfill_policy::PodKind;
 use gpu_backfill_policy::PodRecord;
-use gpu_backfill_policy::api::names::{EVICTED_EVENT, KILLED_EVENT};
 use gpu_backfill_policy::api::objects::{Lenient, PodObject};
 use k8s_openapi::api::batch::v1::Job;
 use k8s_openapi::api::core::v1::Event;
@@ -209,7 +208,7 @@ fn lost_pods<'a>(
 /// A Job replaces such a pod within a second or so, and does not back off for it.
 fn is_our_victim(pod: &str, all: &[Event]) -> bool {
     let mut own = all.iter().filter(|event| event.involved_object.name.as_deref() == Some(pod));
-    own.any(|event| matches!(event.reason.as_deref(), Some(EVICTED_EVENT | KILLED_EVENT)))
+    own.any(history::is_our_eviction)
 }
 
 /// How many there are in a list such as `1,3-5`.
@@ -311,6 +310,7 @@ impl Report for Summary {
 
 #[cfg(test)]
 mod tests {
+    use gpu_backfill_policy::api::names::{EVICTED_EVENT, KILLED_EVENT};
     use serde_json::json;
 
     use super::*;

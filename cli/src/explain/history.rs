@@ -17,6 +17,7 @@ const RAISE_LIMIT: &str =
 const TELL_ADMINISTRATOR: &str = "Compare its memory request and limit with what it uses. If the node was short, have an administrator run kubectl backfill doctor.";
 const USE_LESS: &str = "Make it use less. For disk space, request the ephemeral-storage that it needs, or use a volume.";
 
+const BY_US: (&str, &str) = ("evicted_by_gpu_backfill", "By gpu-backfill");
 const TAINT_EVENT: &str = "TaintManagerEviction";
 
 pub fn condition<'a>(pod: &'a Pod, kind: &str) -> Option<&'a PodCondition> {
@@ -30,9 +31,7 @@ pub fn since(time: Timestamp) -> String {
 /// The cause and the evictor behind an event's reason or a `DisruptionTarget` condition's.
 fn evictor(reason: &str) -> Option<(&'static str, &'static str)> {
     Some(match reason {
-        names::EVICTED_EVENT | names::KILLED_EVENT | names::BACKSTOP_DISRUPTION => {
-            ("evicted_by_gpu_backfill", "By gpu-backfill")
-        }
+        names::EVICTED_EVENT | names::KILLED_EVENT | names::BACKSTOP_DISRUPTION => BY_US,
         "Preempted" | "PreemptionByScheduler" => {
             ("preempted", "By the scheduler, for a pod of higher priority")
         }
@@ -54,6 +53,10 @@ pub fn is_eviction(event: &Event) -> bool {
     let is_called_off = reason == TAINT_EVENT
         && !event.message.as_deref().is_some_and(|text| text.starts_with("Marking"));
     evictor(reason).is_some() && !is_called_off
+}
+
+pub fn is_our_eviction(event: &Event) -> bool {
+    event.reason.as_deref().and_then(evictor) == Some(BY_US)
 }
 
 /// Returns whether anything says that the pod was evicted.

@@ -25,11 +25,11 @@ impl<T: PartialEq> Confirmed<T> {
         &mut self,
         uid: &str,
         wanted: T,
-        apply: impl FnOnce() -> Result<bool>,
+        apply: impl FnOnce(&T) -> Result<bool>,
     ) -> Result<bool> {
         let same = self.last_pass.get(uid).filter(|(last, _)| *last == wanted);
         let times = same.map_or(0, |(_, times)| *times);
-        let has_it = (self.is_trusted && times >= TIMES_TO_CONFIRM) || apply()?;
+        let has_it = (self.is_trusted && times >= TIMES_TO_CONFIRM) || apply(&wanted)?;
         if has_it {
             self.this_pass.insert(uid.to_owned(), (wanted, times.saturating_add(1)));
         }

@@ -143,8 +143,9 @@ impl Isolator {
             }
             to_confine.insert(pod.uid.clone());
             let Some(groups) = cgroups.cpuset_groups(&pod.uid) else { continue };
-            let confine = || cgroups.confine(&groups, cpus).map(|()| true);
-            match self.confined.ensure(&pod.uid, (cpus.clone(), groups.clone()), confine) {
+            let confine =
+                |(cpus, groups): &(_, Vec<_>)| cgroups.confine(groups, cpus).map(|()| true);
+            match self.confined.ensure(&pod.uid, (cpus.clone(), groups), confine) {
                 Ok(_) => confined_pods += 1,
                 Err(error) => failure = Some(error),
             }
@@ -182,7 +183,7 @@ impl Isolator {
         let outcomes = Vec::from_iter(view.scavengers().map(|pod| match is_misread {
             // The kubelet may have been upgraded under a running pod.
             true => weights.restore(&pod.uid, pod.request.cpu).map(|()| false),
-            false => self.idle.ensure(&pod.uid, (), || weights.make_idle(&pod.uid)),
+            false => self.idle.ensure(&pod.uid, (), |()| weights.make_idle(&pod.uid)),
         }));
         outcomes.into_iter().map(|is_idle| is_idle.map(usize::from)).sum()
     }

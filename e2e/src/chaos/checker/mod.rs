@@ -94,8 +94,8 @@ impl Checker {
     fn check_bind(&mut self, pod: &Pod, node: &Node) {
         self.binds += 1;
         self.scavenger_binds += usize::from(pod.kind == Kind::Scavenger);
+        let others = self.load(node);
         for resource in Resource::BOTH {
-            let others = self.load(node);
             if !others.admits_in_some_order(pod, resource) {
                 let fault = format!("by {resource:?}, {pod:?} may not be bound beside {others:?}");
                 return self.violations.push(fault);
